@@ -1,0 +1,74 @@
+//! What the log is measured against: the bare device, and the log that anyone would write by hand.
+
+use std::fs;
+use std::io::{BufWriter, IoSlice, Write};
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use pagewal::vfs::{File, OpenMode, OsVfs, SyncKind, Vfs};
+
+const BLOCK: usize = 4096;
+
+/// Aligned direct writes, each with its `fdatasync`, over a zero-filled file.
+pub struct Device {
+    file: Box<dyn File>,
+    memory: Vec<u8>,
+    commits: AtomicU64,
+}
+
+impl Device {
+    const SIZE: usize = 16 << 20;
+
+    pub fn new(dir: &Path) -> Device {
+        let path = dir.join("device");
+        let mut mode = OpenMode::CREATE;
+        mode.direct = true;
+        let file = OsVfs.open(&path, mode).or_else(|_| OsVfs.open(&path, OpenMode::CREATE));
+        let (file, memory) = (file.expect("open"), vec![0; Device::SIZE + BLOCK]);
+        let mut device = Device { file, memory, commits: AtomicU64::new(0) };
+        device.write(Device::SIZE, 0);
+        device.file.sync(SyncKind::Full).expect("sync");
+        fastrand::fill(&mut device.memory);
+        device
+    }
+
+    fn write(&self, len: usize, offset: u64) {
+        let start = self.memory.as_ptr().addr().wrapping_neg() % BLOCK;
+        let written = self.file.write_at(&[IoSlice::new(&self.memory[start..][..len])], offset);
+        assert_eq!(written.expect("write"), len);
+    }
+
+    /// Writes the next block, and syncs it.
+    pub fn commit(&self) {
+        let offset = self.commits.fetch_add(1, Relaxed) * BLOCK as u64;
+        self.write(BLOCK, offset % Device::SIZE as u64);
+        self.file.sync(SyncKind::Data).expect("sync");
+    }
+}
+
+/// A length prefix and a 1 MiB buffer behind a lock. It has no checksum.
+pub struct ByHand {
+    writer: Mutex<BufWriter<fs::File>>,
+    file: fs::File,
+}
+
+impl ByHand {
+    pub fn new(dir: &Path) -> ByHand {
+        let file = fs::File::create(dir.join("by-hand")).expect("create");
+        let writer = BufWriter::with_capacity(1 << 20, file.try_clone().expect("clone"));
+        ByHand { writer: writer.into(), file }
+    }
+
+    pub fn append(&self, data: &[u8]) {
+        let mut writer = self.writer.lock().expect("lock");
+        writer.write_all(&(data.len() as u32).to_le_bytes()).expect("write");
+        writer.write_all(data).expect("write");
+    }
+
+    /// Syncs outside the lock, so that the kernel can merge concurrent syncs.
+    pub fn flush(&self) {
+        self.writer.lock().expect("lock").flush().expect("write");
+        self.file.sync_data().expect("sync");
+    }
+}

@@ -1,0 +1,200 @@
+//! The one error type. An error says what failed, where, and what can be done about it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::lsn::Lsn;
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong. Match on this, not on the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The disk, a quota or a stated limit is full. Nothing was harmed; checkpoint and try again.
+    Full,
+    /// An argument is over its size limit and can never be accepted.
+    TooLarge,
+    /// The position is older than what the log still keeps.
+    Trimmed,
+    /// The position is past the end of the log, or is not the kind of boundary the call needs.
+    InvalidLsn,
+    /// An option or a name is impossible.
+    InvalidOptions,
+    /// Data that is known to have been durable is missing or fails its checksum.
+    Damaged,
+    /// A write or sync failed. Nothing more is acknowledged until the log is reopened.
+    Poisoned,
+    /// The log has been closed.
+    Closed,
+    /// The log is open elsewhere, in this process or another.
+    Locked,
+    /// There is no such log or slot.
+    NotFound,
+    /// The name or directory is taken.
+    AlreadyExists,
+    /// This version, platform or file system cannot do what was asked.
+    Unsupported,
+    /// Any other error from the operating system.
+    Io,
+}
+
+/// An error from the log. It is cheap to clone, so that every waiter can be given the same one.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    path: Option<PathBuf>,
+    offset: Option<u64>,
+    lsn: Option<Lsn>,
+    /// Part of the message, and so not also a `source`, which reporters would print again.
+    os: Option<Arc<io::Error>>,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file or directory concerned.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    /// The byte offset concerned, within [`path`](Self::path).
+    pub fn offset(&self) -> Option<u64> {
+        self.0.offset
+    }
+
+    /// The position in the log concerned.
+    pub fn lsn(&self) -> Option<Lsn> {
+        self.0.lsn
+    }
+
+    /// The operating system's error behind this one. The message already includes it.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        self.0.os.as_deref()
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        let message = message.into();
+        Error(Box::new(Details { kind, message, path: None, offset: None, lsn: None, os: None }))
+    }
+
+    /// `action` completes "cannot …".
+    #[cold]
+    pub(crate) fn io(action: &str, cause: io::Error) -> Error {
+        let (kind, advice) = match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                (ErrorKind::Full, "; checkpoint the log or free some space")
+            }
+            io::ErrorKind::Unsupported => (ErrorKind::Unsupported, ""),
+            _ => (ErrorKind::Io, ""),
+        };
+        let mut error = Error::new(kind, format!("cannot {action}: {cause}{advice}"));
+        error.0.os = Some(Arc::new(cause));
+        error
+    }
+
+    pub(crate) fn damaged(problem: impl fmt::Display) -> Error {
+        let advice = "restore a backup, or repair the log to keep what is whole";
+        Error::new(ErrorKind::Damaged, format!("the log is damaged: {problem}; {advice}"))
+    }
+
+    pub(crate) fn closed() -> Error {
+        Error::new(ErrorKind::Closed, "the log is closed; open it again to use it")
+    }
+
+    pub(crate) fn trimmed(lsn: Lsn, first: Lsn) -> Error {
+        let message = format!(
+            "the log has been trimmed and now starts at {first}; read from there, or hold older \
+             records with a slot"
+        );
+        Error::new(ErrorKind::Trimmed, message).at(lsn)
+    }
+
+    pub(crate) fn past_end(action: &str, lsn: Lsn, end: Lsn) -> Error {
+        let message =
+            format!("cannot {action} past the end, which is {end}; pass an LSN that this log gave");
+        Error::new(ErrorKind::InvalidLsn, message).at(lsn)
+    }
+
+    /// The same failure, as every later caller is to see it.
+    pub(crate) fn into_poison(mut self) -> Error {
+        if self.0.kind != ErrorKind::Poisoned {
+            self.0.kind = ErrorKind::Poisoned;
+            self.0.message =
+                format!("the log has stopped and must be reopened: {}", self.0.message);
+        }
+        self
+    }
+
+    pub(crate) fn in_file(mut self, path: impl Into<PathBuf>) -> Error {
+        self.0.path = Some(path.into());
+        self
+    }
+
+    pub(crate) fn at_offset(mut self, offset: u64) -> Error {
+        self.0.offset = Some(offset);
+        self
+    }
+
+    pub(crate) fn at(mut self, lsn: Lsn) -> Error {
+        self.0.lsn = Some(lsn);
+        self
+    }
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let places = [
+            self.path.as_ref().map(|path| format!("{path:?}")),
+            self.offset.map(|offset| format!("offset {offset}")),
+            self.lsn.map(|lsn| format!("LSN {lsn}")),
+        ];
+        let places: Vec<String> = places.into_iter().flatten().collect();
+        f.write_str(&self.message)?;
+        if !places.is_empty() {
+            write!(f, " ({})", places.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> io::Error {
+        let kind = match error.kind() {
+            ErrorKind::Full => io::ErrorKind::StorageFull,
+            ErrorKind::TooLarge | ErrorKind::InvalidLsn | ErrorKind::InvalidOptions => {
+                io::ErrorKind::InvalidInput
+            }
+            ErrorKind::Trimmed | ErrorKind::NotFound => io::ErrorKind::NotFound,
+            ErrorKind::Damaged => io::ErrorKind::InvalidData,
+            ErrorKind::Locked => io::ErrorKind::ResourceBusy,
+            ErrorKind::AlreadyExists => io::ErrorKind::AlreadyExists,
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+            ErrorKind::Io => error.io_error().map_or(io::ErrorKind::Other, io::Error::kind),
+            ErrorKind::Poisoned | ErrorKind::Closed => io::ErrorKind::Other,
+        };
+        io::Error::new(kind, error)
+    }
+}
+
+/// Names the operation and the file in an operating system error.
+pub(crate) trait Context<T> {
+    fn context(self, action: &str, path: &Path) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: &str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::io(action, cause).in_file(path))
+    }
+}

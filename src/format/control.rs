@@ -1,0 +1,210 @@
+//! One copy of the control file: all that the log knows besides its records.
+//!
+//! A decoded copy always has `first <= checkpoint <= mark`, inside the segments that it names.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::record::Epoch;
+use super::segment::{Layout, RawLayout, SegmentNo};
+use super::{Flaw, Le32, Le64, Novelty, SEALED_SIZE, seal, unseal};
+use crate::lsn::Lsn;
+
+pub const MAX_NOTE: usize = 256;
+pub const MAX_SLOTS: usize = 32;
+pub const MAX_SLOT_NAME: usize = 64;
+
+/// Far enough apart that the two copies share no sector and no page of any supported system.
+pub const COPY_OFFSETS: [u64; 2] = [0, 64 << 10];
+
+const MAGIC: [u8; 8] = *b"pagewalC";
+
+/// Identifies one line of a log's descent. Within a history an LSN always means the same record.
+///
+/// A restart keeps it. Truncation, repair, restore and the first writable open of a backup each
+/// choose a new random one. It converts to and from `u64` for storing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct History(u64);
+
+impl From<u64> for History {
+    fn from(value: u64) -> History {
+        History(value)
+    }
+}
+
+impl From<History> for u64 {
+    fn from(history: History) -> u64 {
+        history.0
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Being written, or crashed: there may be records past the mark.
+    Open = 1,
+    /// The mark is the end.
+    Closed = 2,
+    /// As `Closed`, and the next writer starts a new history.
+    Backup = 3,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Control {
+    pub layout: Layout,
+    pub history: History,
+    pub state: State,
+    pub epoch: Epoch,
+    /// Everything below is durable behind a real barrier. Always a batch end.
+    pub mark: Lsn,
+    /// The highest prepared segment.
+    pub highest: SegmentNo,
+    pub checkpoint: Lsn,
+    pub note: Vec<u8>,
+    pub slots: BTreeMap<String, Lsn>,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RawSlot {
+    lsn: Le64,
+    name_len: Le32,
+    name: [u8; MAX_SLOT_NAME],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Raw {
+    layout: RawLayout,
+    sequence: Le64,
+    history: Le64,
+    state: Le32,
+    epoch: Le32,
+    epoch_start: Le64,
+    pad_unit: Le64,
+    mark: Le64,
+    oldest: Le64,
+    highest: Le64,
+    checkpoint: Le64,
+    note_len: Le32,
+    slot_count: Le32,
+    note: [u8; MAX_NOTE],
+    slots: [RawSlot; MAX_SLOTS],
+}
+
+impl Control {
+    /// A log with no record and no segment, whose stream is to start at `start`.
+    pub fn empty(layout: Layout, history: History, epoch: u32, start: Lsn) -> Control {
+        Control {
+            layout,
+            history,
+            state: State::Closed,
+            epoch: Epoch { number: epoch, start, pad_unit: 1 },
+            mark: start,
+            highest: layout.segment_before(start),
+            checkpoint: start,
+            note: Vec::new(),
+            slots: BTreeMap::new(),
+        }
+    }
+
+    /// The oldest position that anyone has asked to keep.
+    pub fn first(&self) -> Lsn {
+        self.slots.values().copied().fold(self.checkpoint, Lsn::min)
+    }
+
+    /// Whether `lsn` is stored here, and so is known to be a boundary.
+    pub fn names(&self, lsn: Lsn) -> bool {
+        lsn == self.checkpoint || self.slots.values().any(|&slot| slot == lsn)
+    }
+
+    /// The oldest retained segment.
+    pub fn oldest(&self) -> SegmentNo {
+        self.layout.segment_of(self.first())
+    }
+
+    pub fn prepared_end(&self) -> Lsn {
+        self.layout.end_of(self.highest)
+    }
+
+    pub fn encode(&self, sequence: u64) -> [u8; SEALED_SIZE] {
+        debug_assert!(self.is_consistent(), "{self:?}");
+        let mut raw = Raw {
+            layout: RawLayout::new(&self.layout),
+            sequence: Le64::new(sequence),
+            history: Le64::new(self.history),
+            state: Le32::new(self.state as u32),
+            epoch: Le32::new(self.epoch.number),
+            epoch_start: Le64::new(self.epoch.start),
+            pad_unit: Le64::new(self.epoch.pad_unit),
+            mark: Le64::new(self.mark),
+            oldest: Le64::new(self.oldest().0),
+            highest: Le64::new(self.highest.0),
+            checkpoint: Le64::new(self.checkpoint),
+            note_len: Le32::new(self.note.len() as u32),
+            slot_count: Le32::new(self.slots.len() as u32),
+            ..Raw::zeroed()
+        };
+        raw.note[..self.note.len()].copy_from_slice(&self.note);
+        for (slot, (name, &lsn)) in raw.slots.iter_mut().zip(&self.slots) {
+            slot.lsn = Le64::new(lsn);
+            slot.name_len = Le32::new(name.len() as u32);
+            slot.name[..name.len()].copy_from_slice(name.as_bytes());
+        }
+        seal(MAGIC, &raw)
+    }
+
+    /// Gives the copy's sequence number too.
+    pub fn decode(block: &[u8; SEALED_SIZE]) -> Result<(u64, Control), Flaw> {
+        const IMPOSSIBLE: Flaw = Flaw::Invalid("the control file holds impossible values");
+        let raw: &Raw = unseal(MAGIC, block, "the control file fails its checksum")?;
+        let state = [State::Open, State::Closed, State::Backup]
+            .into_iter()
+            .find(|&state| state as u32 == raw.state.get())
+            .ok_or(Flaw::Unknown(Novelty::Feature))?;
+        let slots = raw.slots.get(..raw.slot_count.get() as usize).ok_or(IMPOSSIBLE)?;
+        let slots = slots.iter().map(|slot| {
+            let name = str::from_utf8(slot.name.get(..slot.name_len.get() as usize)?).ok()?;
+            Some((name.to_owned(), slot.lsn.get().into()))
+        });
+        let control = Control {
+            layout: raw.layout.get()?,
+            history: raw.history.get().into(),
+            state,
+            epoch: Epoch {
+                number: raw.epoch.get(),
+                start: raw.epoch_start.get().into(),
+                pad_unit: raw.pad_unit.get(),
+            },
+            mark: raw.mark.get().into(),
+            highest: SegmentNo(raw.highest.get()),
+            checkpoint: raw.checkpoint.get().into(),
+            note: raw.note.get(..raw.note_len.get() as usize).ok_or(IMPOSSIBLE)?.to_vec(),
+            slots: slots.collect::<Option<_>>().ok_or(IMPOSSIBLE)?,
+        };
+        let sequence = raw.sequence.get();
+        let sound = control.is_consistent()
+            && control.oldest().0 == raw.oldest.get()
+            && i64::try_from(sequence).is_ok();
+        if sound { Ok((sequence, control)) } else { Err(IMPOSSIBLE) }
+    }
+
+    fn is_consistent(&self) -> bool {
+        let Epoch { number, start, pad_unit } = self.epoch;
+        let mut positions = self.slots.values().copied().chain([self.checkpoint, start]);
+        number != 0
+            && pad_unit.is_power_of_two()
+            && pad_unit <= self.layout.page_size
+            && self.layout.can_hold(self.highest)
+            && self.mark <= self.prepared_end()
+            && self.oldest() >= SegmentNo::FIRST
+            && positions.all(|lsn| lsn <= self.mark)
+    }
+}

@@ -1,0 +1,181 @@
+//! How to open a log. The defaults are durable and fast with no tuning.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::segment::Layout;
+use crate::lsn::Lsn;
+use crate::store::DirectIo;
+use crate::sync::{Method, SyncMethod};
+use crate::vfs::{Dir, OsVfs, Vfs};
+use crate::wal::Wal;
+use crate::write::{CommitDelay, DEFAULT_PAGE_SIZE, Settings};
+
+/// A builder for opening a [`Wal`] with other than the default settings.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let wal = pagewal::Options::new().segment_size(1 << 20).buffer_size(256 << 10).open(&dir)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    vfs: Arc<dyn Vfs>,
+    settings: Settings,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options::new()
+    }
+}
+
+impl Options {
+    /// The defaults, which [`Wal::open`] uses.
+    pub fn new() -> Options {
+        let settings = Settings {
+            create: true,
+            page_size: None,
+            segment_size: 16 << 20,
+            buffer_size: 8 << 20,
+            sync_method: Arc::new(Method::default()),
+            direct_io: DirectIo::default(),
+            commit_delay: CommitDelay::default(),
+            flush_interval: Duration::from_millis(200),
+            max_size: u64::MAX,
+            pad_flushes: false,
+            expect_at_least: Lsn::ZERO,
+        };
+        Options { vfs: Arc::new(OsVfs), settings }
+    }
+
+    /// The size of a page (`BLCKSZ`) in bytes: a power of two from 4 KiB to 64 KiB, 8 KiB by
+    /// default. An existing log keeps its own.
+    pub fn page_size(mut self, bytes: usize) -> Options {
+        self.settings.page_size = Some(bytes as u64);
+        self
+    }
+
+    /// How many bytes of the log go in one file: a power of two from 64 KiB to 1 GiB, 16 MiB by
+    /// default. An existing log keeps its own. Even an empty log takes two files.
+    pub fn segment_size(mut self, bytes: u64) -> Options {
+        self.settings.segment_size = bytes;
+        self
+    }
+
+    /// The size of the ring in bytes, rounded up to a power of two: from two pages to 1 GiB, 8 MiB
+    /// by default. It does not limit the size of a record.
+    pub fn buffer_size(mut self, bytes: usize) -> Options {
+        self.settings.buffer_size = bytes as u64;
+        self
+    }
+
+    /// How flushes reach the disk. The default, [`Method::default`], is durable.
+    pub fn sync_method(mut self, method: impl SyncMethod) -> Options {
+        self.settings.sync_method = Arc::new(method);
+        self
+    }
+
+    /// Whether to bypass the page cache; [`DirectIo::Auto`] by default.
+    pub fn direct_io(mut self, direct_io: DirectIo) -> Options {
+        self.settings.direct_io = direct_io;
+        self
+    }
+
+    /// Whether a flush waits for other committers; [`CommitDelay::Adaptive`] by default.
+    pub fn commit_delay(mut self, delay: CommitDelay) -> Options {
+        self.settings.commit_delay = delay;
+        self
+    }
+
+    /// How long a record may wait before a flush starts in the background: at least 1 ms, 200 ms by
+    /// default, and never with [`Duration::MAX`].
+    pub fn flush_interval(mut self, interval: Duration) -> Options {
+        self.settings.flush_interval = interval;
+        self
+    }
+
+    /// The most bytes that the segment files may take together, past which appends are refused as
+    /// [`Full`](ErrorKind::Full). There is no limit by default.
+    ///
+    /// A file takes `segment_size + page_size`, and the limit must allow two. An append that might
+    /// not fit even after a checkpoint, being larger than all segments but one, is
+    /// [`TooLarge`](ErrorKind::TooLarge).
+    pub fn max_size(mut self, bytes: u64) -> Options {
+        self.settings.max_size = bytes;
+        self
+    }
+
+    /// Pads every flush to a block boundary, so that no block that holds an acknowledged byte is
+    /// written again. Off by default.
+    ///
+    /// Use it on a drive that may garble a block when power fails during its rewrite. Each flush
+    /// then takes a block of space at least. Turning it on for a log written without it, or
+    /// truncating, rewrites one block once. It needs a file system with true direct reads.
+    pub fn pad_flushes(mut self, pad: bool) -> Options {
+        self.settings.pad_flushes = pad;
+        self
+    }
+
+    /// Whether to create the log, and its directory, if there is none. On by default.
+    pub fn create(mut self, create: bool) -> Options {
+        self.settings.create = create;
+        self
+    }
+
+    /// Refuses a log that ends before `lsn`, as [`Damaged`](ErrorKind::Damaged), and a missing one,
+    /// as [`NotFound`](ErrorKind::NotFound). [`Lsn::ZERO`], the default, expects nothing.
+    ///
+    /// Pass the highest position that your own files depend on. That catches what the log cannot
+    /// know: that it was swapped for an older copy, or lost its very last flush.
+    pub fn expect_at_least(mut self, lsn: Lsn) -> Options {
+        self.settings.expect_at_least = lsn;
+        self
+    }
+
+    /// The file system to use in place of the real one.
+    pub fn vfs(mut self, vfs: impl Vfs) -> Options {
+        self.vfs = Arc::new(vfs);
+        self
+    }
+
+    /// Opens the log in `dir`, creating or recovering it.
+    ///
+    /// # Errors
+    /// Those of [`Wal::open`], and these, none of which changes a log:
+    /// - [`InvalidOptions`](ErrorKind::InvalidOptions) for a value outside its stated range.
+    /// - [`Unsupported`](ErrorKind::Unsupported) if the sync method, required direct I/O or
+    ///   padding cannot work here.
+    /// - [`NotFound`](ErrorKind::NotFound) if there is no log and none may be created.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
+        self.check()?;
+        Wal::start(Dir { vfs: self.vfs.clone(), path: dir.as_ref().to_owned() }, &self.settings)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { segment_size, buffer_size, flush_interval, commit_delay, .. } =
+            self.settings;
+        let page_size = self.settings.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+        let message = if !Layout::is_page_size(page_size) {
+            format!("`page_size` is {page_size}; use a power of two from 4 KiB to 64 KiB")
+        } else if !Layout::is_segment_size(segment_size) {
+            format!("`segment_size` is {segment_size}; use a power of two from 64 KiB to 1 GiB")
+        } else if !(2 * page_size..=1 << 30).contains(&buffer_size) {
+            format!(
+                "`buffer_size` is {buffer_size}; use from two pages, {} bytes, to 1 GiB",
+                2 * page_size
+            )
+        } else if flush_interval < Duration::from_millis(1) {
+            format!("`flush_interval` is {flush_interval:?}; use 1 ms or more")
+        } else if matches!(commit_delay, CommitDelay::Fixed { delay, .. } if delay > Duration::from_secs(1))
+        {
+            format!("`commit_delay` is {commit_delay:?}; use one second or less")
+        } else {
+            return self.settings.sync_method.check_supported();
+        };
+        Err(Error::new(ErrorKind::InvalidOptions, message))
+    }
+}

@@ -1,0 +1,115 @@
+//! Where a log ends after a crash, and whether what stops there is torn or damaged.
+//!
+//! | First bad record | A later record of this epoch says it was durable | Verdict |
+//! |---|---|---|
+//! | below the mark | | damage, which a reader reports |
+//! | at or past the mark | yes | damage |
+//! | at or past the mark | no | a torn tail: dropped from the last batch end |
+//!
+//! Judging changes nothing, and reads nothing below the mark.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::scanner::{Scanner, Stop};
+use crate::error::Result;
+use crate::format::Flaw;
+use crate::format::control::{Control, State};
+use crate::format::record::{Epoch, HEADER_BYTES};
+use crate::lsn::Lsn;
+use crate::store::Segments;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict {
+    /// The last batch end that may have been acknowledged.
+    pub end: Lsn,
+    /// Up to here the log is known to be on the disk, rather than only in its cache.
+    pub proven: Lsn,
+    /// How far past `end` anything was found.
+    pub dropped_bytes: u64,
+    /// How many records of this epoch had their header there.
+    pub dropped_records: u64,
+}
+
+impl Verdict {
+    fn at(end: Lsn) -> Verdict {
+        Verdict { end, proven: end, dropped_bytes: 0, dropped_records: 0 }
+    }
+}
+
+pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
+    let mut verdict = Verdict::at(control.mark);
+    if control.state != State::Open {
+        return Ok(verdict);
+    }
+    let (limit, pad_unit) = (control.prepared_end(), control.epoch.pad_unit);
+    let mut scanner = Scanner::new(segments.clone(), control.epoch, control.mark);
+    walk(&mut scanner, &mut verdict, limit, pad_unit)?;
+
+    // Writes fill their last block with zeros, so anything else there is part of a lost record.
+    let block_end = scanner.position().plus(HEADER_BYTES).align_up(segments.block).min(limit);
+    let mut found_end = scanner.position().plus(scanner.debris(block_end)?);
+
+    scanner.seek(verdict.end);
+    while let Some(header) = scanner.search(limit)? {
+        if header.claim > verdict.end {
+            match scanner.check(&header, limit) {
+                Ok(()) => return confirm(scanner, verdict, header.claim, pad_unit),
+                Err(Stop::Flaw(_)) => {}
+                Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
+        verdict.dropped_records += 1;
+        found_end = found_end.max(header.end());
+        scanner.seek(header.end());
+    }
+    verdict.dropped_bytes = found_end.since(verdict.end);
+    Ok(verdict)
+}
+
+/// The last batch end up to which `range` reads back whole.
+pub fn whole_until(segments: &Arc<Segments>, epoch: Epoch, range: Range<Lsn>) -> Result<Lsn> {
+    let mut verdict = Verdict::at(range.start);
+    let mut scanner = Scanner::new(segments.clone(), epoch, range.start);
+    walk(&mut scanner, &mut verdict, range.end, epoch.pad_unit)?;
+    Ok(verdict.end)
+}
+
+/// Follows whole records as far as they go, and tells what stopped them.
+fn walk(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn, pad_unit: u64) -> Result<Flaw> {
+    let mut in_batch = false;
+    loop {
+        let header = match scanner.skip(limit) {
+            Ok(header) => header,
+            Err(Stop::Flaw(flaw @ Flaw::Invalid(_))) => return Ok(flaw),
+            Err(stop) => return Err(scanner.damage(stop)),
+        };
+        if header.tag.starts_batch() == in_batch {
+            scanner.seek(header.lsn);
+            return Ok(Flaw::Invalid("a record does not fit its batch"));
+        }
+        in_batch = !header.tag.ends_batch();
+        verdict.proven = verdict.proven.max(header.claim.min(verdict.end));
+        if !in_batch && header.end().offset_in(pad_unit) == 0 {
+            verdict.end = header.end();
+        }
+    }
+}
+
+/// The log was durable up to `claim`, past where the walk stopped. That is damage, unless the log
+/// is live and the writer got there in the meantime, so look once more.
+fn confirm(
+    mut scanner: Scanner,
+    mut verdict: Verdict,
+    claim: Lsn,
+    pad_unit: u64,
+) -> Result<Verdict> {
+    let limit = scanner.position();
+    scanner.forget();
+    scanner.seek(verdict.end);
+    let flaw = walk(&mut scanner, &mut verdict, limit, pad_unit)?;
+    if verdict.end < claim {
+        return Err(scanner.damage(flaw.into()));
+    }
+    Ok(Verdict { dropped_records: 0, ..verdict })
+}

@@ -1,0 +1,84 @@
+//! A read-ahead buffer over the stream. It trusts bytes only up to the limit that was known before
+//! they were read: past that the writer may have been at work.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::lsn::Lsn;
+use crate::store::Segments;
+use crate::vfs::AlignedBuf;
+
+const MAX_READ_AHEAD: u64 = 4 << 20;
+
+pub struct Window {
+    pub segments: Arc<Segments>,
+    buffer: AlignedBuf,
+    /// The position of the buffer's first byte; a block boundary.
+    start: Lsn,
+    end: Lsn,
+    /// Starts at one block, for a single record, and grows as the reading goes on.
+    read_ahead: u64,
+}
+
+impl Window {
+    pub fn new(segments: Arc<Segments>) -> Window {
+        let read_ahead = segments.block;
+        Window {
+            segments,
+            buffer: AlignedBuf::default(),
+            start: Lsn::ZERO,
+            end: Lsn::ZERO,
+            read_ahead,
+        }
+    }
+
+    /// The bytes from `from` on: at least up to `needed`, which is at most `limit`.
+    #[inline]
+    pub fn get(&mut self, from: Lsn, needed: Lsn, limit: Lsn) -> Result<&[u8]> {
+        if from < self.start || needed > self.end {
+            self.fill(from, needed, limit)?;
+        }
+        Ok(self.held(from, self.end))
+    }
+
+    /// Bytes that the last `get` gave.
+    #[inline]
+    pub fn held(&self, from: Lsn, to: Lsn) -> &[u8] {
+        &self.buffer[from.since(self.start) as usize..to.since(self.start) as usize]
+    }
+
+    pub fn clear(&mut self) {
+        self.end = self.start;
+    }
+
+    #[cold]
+    fn fill(&mut self, from: Lsn, needed: Lsn, limit: Lsn) -> Result<()> {
+        let (layout, block) = (self.segments.layout, self.segments.block);
+        let start = from.align_down(block);
+        // Reading ahead stops at a segment's end, so a bad segment hides no record before it.
+        let ahead = start.plus(self.read_ahead).min(layout.end_of(layout.segment_before(needed)));
+        let end = ahead.min(limit).max(needed);
+        if end < limit {
+            self.read_ahead = (self.read_ahead * 4).min(MAX_READ_AHEAD);
+        }
+
+        let overlaps = (self.start..self.end).contains(&start);
+        let kept = if overlaps { self.end.align_down(block).since(start) as usize } else { 0 };
+        let skipped = if overlaps { start.since(self.start) as usize } else { 0 };
+        let size = end.align_up(block).since(start) as usize;
+        let usual = MAX_READ_AHEAD as usize;
+        if size > self.buffer.len() || (size <= usual && self.buffer.len() > usual) {
+            let capacity = if size > usual { size } else { size.next_power_of_two() };
+            let mut buffer = AlignedBuf::new(capacity, block)?;
+            buffer[..kept].copy_from_slice(&self.buffer[skipped..][..kept]);
+            self.buffer = buffer;
+        } else {
+            self.buffer.copy_within(skipped..skipped + kept, 0);
+        }
+
+        (self.start, self.end) = (start, start.plus(kept as u64));
+        self.segments.read(self.end, &mut self.buffer[kept..size])?;
+        self.end = end;
+        Ok(())
+    }
+}

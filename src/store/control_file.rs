@@ -1,0 +1,87 @@
+//! The control file's two copies. At every moment at least one is whole and durable, and holds a
+//! state no older than the last one that was acted on.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Error, Result};
+use crate::format::control::{COPY_OFFSETS, Control};
+use crate::format::{Flaw, SEALED_SIZE};
+use crate::vfs::{Dir, File, OpenMode, SyncKind, transfer};
+
+pub const NAME: &str = "control";
+const DRAFT: &str = "control.new";
+
+pub struct ControlFile {
+    file: Box<dyn File>,
+    path: PathBuf,
+    /// Each copy's sequence number; `None` if it is invalid.
+    sequences: [Option<u64>; 2],
+}
+
+pub fn create(dir: &Dir, control: &Control) -> Result<()> {
+    // Written in full, so that no later update needs space.
+    let mut bytes = vec![0; COPY_OFFSETS[1] as usize + SEALED_SIZE];
+    for (sequence, offset) in (1..).zip(COPY_OFFSETS) {
+        bytes[offset as usize..][..SEALED_SIZE].copy_from_slice(&control.encode(sequence));
+    }
+    let file = dir.open(DRAFT, OpenMode::CREATE)?;
+    write_synced(&*file, &dir.join(DRAFT), &bytes, 0, SyncKind::Full)?;
+    drop(file);
+    dir.rename(DRAFT, NAME)
+}
+
+fn write_synced(file: &dyn File, path: &Path, bytes: &[u8], at: u64, sync: SyncKind) -> Result<()> {
+    transfer::write_all(file, [bytes], at, 1).context("write the control file", path)?;
+    file.sync(sync).context("sync the control file", path)
+}
+
+impl ControlFile {
+    pub fn open(dir: &Dir) -> Result<(ControlFile, Control)> {
+        let (file, path) = (dir.open(NAME, OpenMode::WRITE)?, dir.join(NAME));
+        let (sequences, control) = read(&*file, &path)?;
+        Ok((ControlFile { file, path, sequences }, control))
+    }
+
+    /// An invalid copy goes first, else the newest: it may be in the page cache only, and then the
+    /// other is the only one on disk.
+    pub fn write(&mut self, control: &Control) -> Result<()> {
+        let first = match self.sequences {
+            [None, _] => 0,
+            [_, None] => 1,
+            [Some(left), Some(right)] => usize::from(right > left),
+        };
+        for copy in [first, 1 - first] {
+            let sequence = self.sequences.into_iter().flatten().fold(0, u64::max) + 1;
+            let block = control.encode(sequence);
+            write_synced(&*self.file, &self.path, &block, COPY_OFFSETS[copy], SyncKind::Data)?;
+            self.sequences[copy] = Some(sequence);
+        }
+        Ok(())
+    }
+}
+
+/// A copy that cannot be read is an error rather than invalid: it may be the newer one.
+fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], Control)> {
+    let copy = |offset| {
+        let mut block = [0; SEALED_SIZE];
+        let decoded = match transfer::read_all(file, &mut block, offset, 1) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(Flaw::Invalid("the control file is too short"))
+            }
+            read => {
+                read.context("read the control file", path).map(|()| Control::decode(&block))?
+            }
+        };
+        match decoded {
+            Err(flaw @ Flaw::Unknown(_)) => Err(Error::from(flaw).in_file(path).at_offset(offset)),
+            decoded => Ok(decoded),
+        }
+    };
+    let copies = [copy(COPY_OFFSETS[0])?, copy(COPY_OFFSETS[1])?];
+    let sequences = copies.each_ref().map(|copy| copy.as_ref().ok().map(|(sequence, _)| *sequence));
+    let [left, right] = copies;
+    let newest = if sequences[1] > sequences[0] { right } else { left };
+    let (_, control) = newest.map_err(|flaw| Error::from(flaw).in_file(path).at_offset(0))?;
+    Ok((sequences, control))
+}

@@ -1,0 +1,245 @@
+//! I/O on segment files by LSN, direct where possible.
+//!
+//! Every transfer is in whole aligned blocks, in either mode, so falling back to buffered I/O
+//! changes nothing but a flag.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::format::SEALED_SIZE;
+use crate::format::segment::{Layout, SegmentHeader, SegmentNo, Stamp};
+use crate::lsn::Lsn;
+use crate::vfs::{AlignedBuf, Blocks, Dir, File, OpenMode, SyncKind, transfer};
+use crate::wait::primitives::AtomicLsn;
+
+const MIN_BLOCK: u64 = 4096;
+const CACHED_FILES: usize = 8;
+
+/// Whether segment I/O bypasses the operating system's page cache. Durability is the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DirectIo {
+    /// Direct, falling back to buffered whenever that is refused.
+    /// [`Wal::io_mode`](crate::Wal::io_mode) tells which, and why.
+    #[default]
+    Auto,
+    /// Direct, or an error: [`Unsupported`](crate::ErrorKind::Unsupported) at open, and a poisoned
+    /// log if a later write is refused.
+    Always,
+    /// Buffered.
+    Never,
+}
+
+pub struct Segments {
+    pub dir: Dir,
+    pub layout: Layout,
+    /// The unit of every transfer. It divides the page size.
+    pub block: u64,
+    /// The start of the oldest retained segment. Files below it may be reused at any moment.
+    pub retained: AtomicLsn,
+    policy: DirectIo,
+    fallback: OnceLock<String>,
+    /// Readers' files, most recently opened last.
+    cache: Mutex<VecDeque<Handle>>,
+}
+
+/// An open segment file.
+#[derive(Clone)]
+pub struct Handle {
+    pub file: Arc<dyn File>,
+    pub number: SegmentNo,
+    mode: OpenMode,
+}
+
+impl Segments {
+    pub fn new(dir: &Dir, layout: Layout, policy: DirectIo, blocks: Blocks) -> Result<Segments> {
+        let usable =
+            blocks.direct.filter(|&align| align.is_power_of_two() && align <= layout.page_size);
+        let segments = Segments {
+            dir: dir.clone(),
+            layout,
+            block: usable.unwrap_or(MIN_BLOCK).max(MIN_BLOCK),
+            retained: AtomicLsn::new(Lsn::ZERO),
+            policy,
+            fallback: OnceLock::new(),
+            cache: Mutex::default(),
+        };
+        match (policy, blocks.direct, usable) {
+            (DirectIo::Never, ..) | (.., Some(_)) => {}
+            (_, None, _) => segments.fall_back("the file system has no direct I/O".to_owned())?,
+            (_, Some(sector), _) => segments.fall_back(format!(
+                "the sector of {sector} bytes does not fit the page of {}",
+                layout.page_size
+            ))?,
+        }
+        Ok(segments)
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.policy != DirectIo::Never && self.fallback.get().is_none()
+    }
+
+    /// Why direct I/O was given up.
+    pub fn fallback(&self) -> Option<&str> {
+        self.fallback.get().map(String::as_str)
+    }
+
+    fn fall_back(&self, reason: String) -> Result<()> {
+        if self.policy == DirectIo::Always {
+            let message = format!(
+                "direct I/O is required by `DirectIo::Always` or `pad_flushes`, but {reason}; drop \
+                 the option or use another file system"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message).in_file(&self.dir.path));
+        }
+        self.fallback.get_or_init(|| reason);
+        Ok(())
+    }
+
+    pub fn path(&self, number: SegmentNo) -> PathBuf {
+        self.dir.join(&number.file_name())
+    }
+
+    /// Adds the file, the offset and the LSN to an error about the bytes at `lsn`.
+    pub fn locate(&self, error: Error, lsn: Lsn) -> Error {
+        let path = self.path(self.layout.segment_of(lsn));
+        error.in_file(path).at_offset(self.layout.file_offset(lsn)).at(lsn)
+    }
+
+    /// Damage to a segment's file as a whole.
+    fn locate_file(&self, error: Error, number: SegmentNo) -> Error {
+        error.in_file(self.path(number)).at_offset(0).at(self.layout.start_of(number))
+    }
+
+    pub fn missing(&self, number: SegmentNo) -> Error {
+        self.locate_file(Error::damaged("a segment is missing"), number)
+    }
+
+    /// Opens a file without looking at what it holds.
+    pub fn open(&self, number: SegmentNo, mode: OpenMode) -> Result<Handle> {
+        let mode = OpenMode { direct: self.is_direct(), ..mode };
+        let path = self.path(number);
+        match self.dir.vfs.open(&path, mode) {
+            Ok(file) => Ok(Handle { file: file.into(), number, mode }),
+            Err(error) if mode.direct && is_refusal(&error) => {
+                self.fall_back(format!("opening a file for direct I/O was refused: {error}"))?;
+                self.open(number, mode)
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(self.missing(number)),
+            Err(error) => Err(error).context("open a segment", &path),
+        }
+    }
+
+    /// Opens a file to read, having checked that it is whole and is this segment of this log.
+    pub fn open_checked(&self, number: SegmentNo) -> Result<(Handle, Option<Stamp>)> {
+        let mut handle = self.open(number, OpenMode::READ)?;
+        let size = handle.file.size().context("find a segment's size", &self.path(number))?;
+        if size != self.layout.file_size() {
+            let problem = format!("a segment has {size} bytes, not {}", self.layout.file_size());
+            return Err(self.locate_file(Error::damaged(problem), number));
+        }
+        let mut block = AlignedBuf::new(self.block as usize, self.block)?;
+        self.read_at(&mut handle, &mut block, 0)?;
+        let sealed = block.first_chunk::<SEALED_SIZE>().expect("a block holds a header");
+        let error = match SegmentHeader::decode(sealed) {
+            Ok(header) if header.layout != self.layout => {
+                Error::damaged("a segment belongs to another log")
+            }
+            Ok(header) if header.number != number => Error::damaged("a segment has the wrong name"),
+            Ok(header) => return Ok((handle, header.stamp)),
+            Err(flaw) => flaw.into(),
+        };
+        Err(self.locate_file(error, number))
+    }
+
+    /// Runs `call`, and runs it again on a buffered file if direct I/O is refused.
+    fn transfer(
+        &self,
+        handle: &mut Handle,
+        (action, offset): (&str, u64),
+        mut call: impl FnMut(&dyn File, u64) -> io::Result<()>,
+    ) -> Result<()> {
+        loop {
+            if handle.mode.direct != self.is_direct() {
+                *handle = self.open(handle.number, handle.mode)?;
+            }
+            match call(&*handle.file, if handle.mode.direct { self.block } else { 1 }) {
+                Ok(()) => return Ok(()),
+                Err(error) if handle.mode.direct && is_refusal(&error) => {
+                    self.fall_back(format!("a direct request to {action} was refused: {error}"))?;
+                }
+                Err(error) => {
+                    let error = Error::io(action, error);
+                    return Err(error.in_file(self.path(handle.number)).at_offset(offset));
+                }
+            }
+        }
+    }
+
+    fn read_at(&self, handle: &mut Handle, buf: &mut [u8], offset: u64) -> Result<()> {
+        let read = |file: &dyn File, align| transfer::read_all(file, buf, offset, align);
+        self.transfer(handle, ("read a segment", offset), read)
+    }
+
+    /// Writes whole blocks at a file offset, in one call unless that is short.
+    pub fn write_at<const N: usize>(
+        &self,
+        handle: &mut Handle,
+        bufs: [&[u8]; N],
+        offset: u64,
+    ) -> Result<()> {
+        let write = |file: &dyn File, align| transfer::write_all(file, bufs, offset, align);
+        self.transfer(handle, ("write a segment", offset), write)
+    }
+
+    pub fn sync(&self, handle: &Handle, kind: SyncKind) -> Result<()> {
+        handle.file.sync(kind).context("sync a segment", &self.path(handle.number))
+    }
+
+    /// Reads whole blocks of the stream, across segments.
+    pub fn read(&self, mut from: Lsn, mut buf: &mut [u8]) -> Result<()> {
+        while !buf.is_empty() {
+            let number = self.layout.segment_of(from);
+            let len = self.layout.end_of(number).since(from).min(buf.len() as u64);
+            let (piece, rest) = buf.split_at_mut(len as usize);
+            let offset = self.layout.file_offset(from);
+            self.read_at(&mut self.cached(number)?, piece, offset)
+                .map_err(|error| error.at(from))?;
+            (from, buf) = (from.plus(len), rest);
+        }
+        Ok(())
+    }
+
+    fn cached(&self, number: SegmentNo) -> Result<Handle> {
+        let fits =
+            |handle: &&Handle| handle.number == number && handle.mode.direct == self.is_direct();
+        if let Some(handle) = self.cache.lock().iter().find(fits) {
+            return Ok(handle.clone());
+        }
+        let (handle, _) = self.open_checked(number)?;
+        let mut cache = self.cache.lock();
+        if self.layout.end_of(number) > self.retained.get() {
+            if cache.len() == CACHED_FILES {
+                cache.pop_front();
+            }
+            cache.push_back(handle.clone());
+        }
+        Ok(handle)
+    }
+
+    /// Tells readers that segments below `oldest` are going, and closes their files, which would
+    /// otherwise keep the space of a removed one.
+    pub fn retire_below(&self, oldest: SegmentNo) {
+        self.retained.raise(self.layout.start_of(oldest));
+        self.cache.lock().retain(|handle| handle.number >= oldest);
+    }
+}
+
+fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported)
+}

@@ -1,0 +1,160 @@
+//! The seam between the log and its files.
+//!
+//! [`OsVfs`] is the real file system. Implement [`Vfs`] to put the log somewhere else, or wrap one
+//! to observe or disturb its I/O, and pass it to [`Options::vfs`](crate::Options::vfs).
+
+mod buffer;
+mod dir;
+mod os;
+pub(crate) mod transfer;
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::fmt::Debug;
+use std::io::{self, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use buffer::AlignedBuf;
+pub use dir::Dir;
+pub use os::OsVfs;
+
+use crate::wait::{Scheduler, Threads};
+
+/// A file system. Every method fails as its system call would.
+#[allow(clippy::missing_errors_doc)]
+pub trait Vfs: Debug + Send + Sync + 'static {
+    /// Opens a file. Direct I/O is refused, here or at any later read or write, with
+    /// [`io::ErrorKind::InvalidInput`] or [`io::ErrorKind::Unsupported`].
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>>;
+
+    /// The names in a directory, in any order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
+
+    /// Creates one directory, whose parent exists.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Renames a file atomically within its directory. The log never renames onto an open file.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes the names in a directory durable.
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Creates the file if need be, and locks it until the result is dropped or the process dies.
+    /// Fails with [`io::ErrorKind::WouldBlock`] if it is locked, even by this process.
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+
+    /// The block sizes of the device that holds an existing file.
+    fn blocks(&self, path: &Path) -> io::Result<Blocks>;
+
+    /// A form of `path` that does not depend on the process's working directory.
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        std::path::absolute(path)
+    }
+
+    /// Lets the simulated disk take over time and background work. Its type is private.
+    #[doc(hidden)]
+    fn scheduler(&self) -> Arc<dyn Scheduler> {
+        Arc::new(Threads::new())
+    }
+}
+
+/// An open file. Every method fails as its system call would.
+#[allow(clippy::missing_errors_doc)]
+pub trait File: Send + Sync {
+    /// Reads at `offset`. It may be short; zero means the end of the file.
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Writes the slices back to back at `offset`, in one call if it can. It may be short.
+    fn write_at(&self, bufs: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
+
+    /// The file's size in bytes.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Grows the file to `size` bytes and reserves their space. New bytes read as zeros. After
+    /// [`io::ErrorKind::Unsupported`] the log writes the zeros itself.
+    fn allocate(&self, size: u64) -> io::Result<()>;
+
+    /// Syncs the file, whichever handle wrote to it.
+    fn sync(&self, kind: SyncKind) -> io::Result<()>;
+}
+
+/// How to open a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenMode {
+    /// Allow writing as well as reading.
+    pub write: bool,
+    /// Create the file if it is missing. An existing file keeps its content.
+    pub create: bool,
+    /// Bypass the page cache. Addresses, offsets and lengths must then be aligned.
+    pub direct: bool,
+    /// Make each write durable before it returns.
+    pub write_through: Option<WriteThrough>,
+}
+
+impl OpenMode {
+    /// Read an existing file.
+    pub const READ: OpenMode =
+        OpenMode { write: false, create: false, direct: false, write_through: None };
+    /// Read and write an existing file.
+    pub const WRITE: OpenMode = OpenMode { write: true, ..OpenMode::READ };
+    /// Read and write a file, creating it if need be.
+    pub const CREATE: OpenMode = OpenMode { create: true, ..OpenMode::WRITE };
+}
+
+/// A flag that makes each write durable by itself. It does nothing for earlier writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WriteThrough {
+    /// `O_DSYNC`, or `FILE_FLAG_WRITE_THROUGH` on Windows.
+    Data,
+    /// `O_SYNC`.
+    DataAndMetadata,
+}
+
+/// Which system call a sync is. One that the platform lacks is [`io::ErrorKind::Unsupported`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncKind {
+    /// The cheapest call that takes overwritten data through the drive's cache: `fdatasync` where
+    /// there is one, and the same as [`Full`](Self::Full) elsewhere.
+    Data,
+    /// The strongest call, which takes data and metadata through the drive's cache: `fsync`,
+    /// `F_FULLFSYNC` on macOS, `FlushFileBuffers` on Windows.
+    Full,
+    /// Plain `fsync`. It differs from [`Full`](Self::Full) on macOS, where it stops at the drive.
+    Fsync,
+    /// `F_BARRIERFSYNC` on macOS: orders writes, but does not wait for them.
+    Ordering,
+    /// `sync_file_range` on Linux: starts write-back and waits for it, but flushes nothing.
+    Range {
+        /// The first byte.
+        offset: u64,
+        /// How many bytes; zero means to the end of the file.
+        len: u64,
+    },
+}
+
+/// A device's block sizes in bytes, each a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Blocks {
+    /// The most that an interrupted write can damage around itself: the larger of the physical
+    /// sector and the operating system's page.
+    pub physical: u64,
+    /// What direct I/O must be aligned to, or `None` if there is no direct I/O here.
+    pub direct: Option<u64>,
+    /// Whether a direct read always comes from the device, even when the page is cached.
+    pub direct_reads_device: bool,
+}
+
+impl Blocks {
+    /// The sizes of a device whose direct reads, if it has any, bypass the cache.
+    pub fn new(physical: u64, direct: Option<u64>) -> Blocks {
+        Blocks { physical, direct, direct_reads_device: direct.is_some() }
+    }
+}

@@ -1,0 +1,47 @@
+//! "Something changed, look again", without a lock and without a system call unless someone sleeps.
+//!
+//! A waiter takes a ticket, checks its condition, then waits on the ticket. A notifier changes the
+//! condition, then notifies. So either the check sees the change or the ticket is out of date.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::Duration;
+
+use super::primitives::{AtomicU32, Parker};
+
+const SLEEPERS: u32 = 1;
+
+/// Wakes threads when something changes.
+#[derive(Debug, Default)]
+pub struct Event {
+    /// A count of notifications, above the `SLEEPERS` bit.
+    word: AtomicU32,
+    parker: Parker,
+}
+
+/// How often an event had been notified at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(u32);
+
+impl Event {
+    /// Acquire pairs with the update in `notify`: a new ticket comes with the changed condition.
+    pub(crate) fn ticket(&self) -> Ticket {
+        Ticket(self.word.load(Acquire) | SLEEPERS)
+    }
+
+    pub(crate) fn notify(&self) {
+        let bump = |word: u32| Some((word | SLEEPERS).wrapping_add(1));
+        let (Ok(before) | Err(before)) = self.word.fetch_update(AcqRel, Acquire, bump);
+        if before & SLEEPERS != 0 {
+            self.parker.wake_all(&self.word);
+        }
+    }
+
+    /// Blocks the thread. Only a [`Scheduler`](super::Scheduler) calls this.
+    pub(crate) fn block(&self, ticket: Ticket, timeout: Option<Duration>) {
+        let (Ok(word) | Err(word)) =
+            self.word.compare_exchange(ticket.0 & !SLEEPERS, ticket.0, AcqRel, Acquire);
+        if word | SLEEPERS == ticket.0 {
+            self.parker.sleep(&self.word, ticket.0, timeout);
+        }
+    }
+}

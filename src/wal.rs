@@ -1,0 +1,253 @@
+//! The public face of an open log.
+
+use std::fmt;
+use std::io::IoSlice;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+#[cfg(doc)]
+use crate::error::ErrorKind::*;
+use crate::error::Result;
+use crate::lsn::Lsn;
+use crate::options::Options;
+use crate::read::Reader;
+use crate::stats::Stats;
+use crate::sync::Guarantee;
+use crate::vfs::Dir;
+use crate::wait::Join;
+use crate::write::{self, Appended, Batch, Log, Recovery, Settings};
+
+/// An open write-ahead log. Share it between threads by reference or in an [`Arc`].
+///
+/// Dropping it closes it, ignoring any error; call [`close`](Self::close) to see that error.
+pub struct Wal {
+    log: Arc<Log>,
+    recovery: Recovery,
+    lifecycle: Mutex<Lifecycle>,
+}
+
+enum Lifecycle {
+    Running(Vec<Join>),
+    Closed(Result<()>),
+}
+
+impl Wal {
+    /// Opens the log in `dir` with the default [`Options`], creating or recovering it.
+    ///
+    /// Everything that it recovers is durable by the time it returns. It reads only the log's tail,
+    /// so damage further back shows when that part is read.
+    ///
+    /// # Errors
+    /// - [`Locked`] if the log is open elsewhere.
+    /// - [`Damaged`] if a file is missing, or data in the tail that was durable is bad.
+    /// - [`Unsupported`] for another format version.
+    /// - [`Full`] if there is no space to create a log. An existing one opens without any.
+    /// - [`Io`] for anything else, such as `dir` being a file.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Wal> {
+        Options::new().open(dir)
+    }
+
+    pub(crate) fn start(dir: Dir, settings: &Settings) -> Result<Wal> {
+        let (log, tasks, recovery) = write::start(dir, settings)?;
+        Ok(Wal { log, recovery, lifecycle: Mutex::new(Lifecycle::Running(tasks)) })
+    }
+
+    /// Appends one record, which may be empty. It is not durable until it is flushed.
+    ///
+    /// This copies into memory, and blocks only while the ring or the prepared segments are full.
+    ///
+    /// # Errors
+    /// A refused append is never recovered.
+    /// - [`TooLarge`] past [`Batch::MAX_BYTES`], 1 GiB, or what [`Options::max_size`] allows.
+    /// - [`Full`] if there is no space. Nothing is harmed: checkpoint and try again.
+    /// - [`Poisoned`] after a failed write or sync, and [`Closed`].
+    #[inline]
+    pub fn append(&self, data: &[u8]) -> Result<Appended> {
+        self.log.append(data)
+    }
+
+    /// Appends one record made of `parts`, without joining them first.
+    ///
+    /// # Errors
+    /// Those of [`append`](Self::append).
+    pub fn append_vectored(&self, parts: &[IoSlice<'_>]) -> Result<Appended> {
+        self.log.append_vectored(parts)
+    }
+
+    /// Appends several records that become durable, and are recovered, all or not at all.
+    ///
+    /// [`Batch::lsns`] then tells where each went. An empty batch appends nothing, and gives the
+    /// end of the log as both `lsn` and `end`.
+    ///
+    /// # Errors
+    /// Those of [`append`](Self::append).
+    pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
+        self.log.append_batch(batch)
+    }
+
+    /// Appends one record and returns once it is durable.
+    ///
+    /// # Errors
+    /// Those of [`append`](Self::append). After [`Poisoned`] the record may or may not be recovered.
+    pub fn commit(&self, data: &[u8]) -> Result<Appended> {
+        let appended = self.log.append(data)?;
+        self.log.flush(appended.end).map(|()| appended)
+    }
+
+    /// Returns once the batch that starts at `lsn`, and everything before it, is durable.
+    ///
+    /// Concurrent flushes share a write and a sync. [`end_lsn`](Self::end_lsn) is a valid argument.
+    ///
+    /// # Errors
+    /// - [`InvalidLsn`] past the end.
+    /// - [`Poisoned`] if a write or sync failed first. The records may or may not be recovered.
+    pub fn flush(&self, lsn: Lsn) -> Result<()> {
+        self.log.flush(self.log.target("flush", lsn)?)
+    }
+
+    /// Returns once everything appended so far is durable.
+    ///
+    /// # Errors
+    /// [`Poisoned`], as for [`flush`](Self::flush).
+    pub fn flush_all(&self) -> Result<()> {
+        self.log.flush(self.log.head())
+    }
+
+    /// Whether [`flush(lsn)`](Self::flush) would succeed with nothing to do.
+    pub fn is_durable(&self, lsn: Lsn) -> bool {
+        self.log.target("flush", lsn).is_ok_and(|target| self.durable_end() >= target)
+    }
+
+    /// Like [`flush`](Self::flush) without the sync: the records survive a crash of the process,
+    /// but not of the machine.
+    ///
+    /// # Errors
+    /// Those of [`flush`](Self::flush).
+    pub fn write_out(&self, lsn: Lsn) -> Result<()> {
+        self.log.write_out(self.log.target("write out", lsn)?)
+    }
+
+    /// The oldest position that can be read from.
+    pub fn first_lsn(&self) -> Lsn {
+        self.log.control().first()
+    }
+
+    /// Everything below this position is durable.
+    pub fn durable_end(&self) -> Lsn {
+        self.log.watch.end.get()
+    }
+
+    /// Everything appended so far lies below this position.
+    pub fn end_lsn(&self) -> Lsn {
+        self.log.head()
+    }
+
+    /// Flushes up to `lsn`, then stores it as where [`replay`](Self::replay) starts. Segments
+    /// before it are reused.
+    ///
+    /// `lsn` is the start or the end of a batch. One before the last checkpoint is ignored.
+    ///
+    /// # Errors
+    /// - [`InvalidLsn`] for any other position.
+    /// - [`Poisoned`] and [`Closed`].
+    /// - [`Io`] or [`Damaged`] if the segment that holds `lsn` cannot be read.
+    pub fn checkpoint(&self, lsn: Lsn) -> Result<()> {
+        self.log.checkpoint(lsn)
+    }
+
+    /// Reads from the last checkpoint to the durable end as it is now.
+    ///
+    /// # Errors
+    /// [`Closed`].
+    pub fn replay(&self) -> Result<Reader> {
+        self.log.replay()
+    }
+
+    /// Reads from `lsn`, the start or end of any record, and keeps up with the durable end.
+    ///
+    /// # Errors
+    /// - [`Trimmed`] before [`first_lsn`](Self::first_lsn).
+    /// - [`InvalidLsn`] inside a record or past the end.
+    /// - Those of [`Reader::next_record`], and [`Poisoned`] if `lsn` had not been written.
+    pub fn read_from(&self, lsn: Lsn) -> Result<Reader> {
+        self.log.read_from(lsn)
+    }
+
+    /// What opening found, and what it dropped.
+    pub fn recovery(&self) -> &Recovery {
+        &self.recovery
+    }
+
+    /// How the log reaches the disk at the moment.
+    pub fn io_mode(&self) -> IoMode {
+        let (method, segments) = (&self.log.method, &self.log.segments);
+        let direct = segments.is_direct();
+        IoMode {
+            sync_method: method.name().to_owned(),
+            guarantee: method.guarantee(),
+            direct,
+            fallback: segments.fallback().filter(|_| !direct).map(str::to_owned),
+        }
+    }
+
+    /// What the log has done since it was opened.
+    pub fn stats(&self) -> Stats {
+        self.log.stats()
+    }
+
+    /// Flushes, wakes every waiter, ends the background threads and unlocks the directory.
+    ///
+    /// Calling it again gives the same result.
+    ///
+    /// # Errors
+    /// [`Poisoned`] if a write or sync has failed, now or before. The log is closed all the same.
+    pub fn close(&self) -> Result<()> {
+        let mut lifecycle = self.lifecycle.lock();
+        let result = match &mut *lifecycle {
+            Lifecycle::Running(tasks) => self.log.close(std::mem::take(tasks)),
+            Lifecycle::Closed(result) => result.clone(),
+        };
+        *lifecycle = Lifecycle::Closed(result.clone());
+        result
+    }
+}
+
+impl Drop for Wal {
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}
+
+impl fmt::Debug for Wal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wal")
+            .field("dir", &self.log.segments.dir.path)
+            .field("durable_end", &self.durable_end())
+            .field("end_lsn", &self.end_lsn())
+            .finish_non_exhaustive()
+    }
+}
+
+/// How a log reaches the disk. It prints as one line. See [`Wal::io_mode`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IoMode {
+    /// The sync method's name.
+    pub sync_method: String,
+    /// What that method guarantees.
+    pub guarantee: Guarantee,
+    /// Whether I/O bypasses the page cache.
+    pub direct: bool,
+    /// Why it does not, if it was meant to.
+    pub fallback: Option<String>,
+}
+
+impl fmt::Display for IoMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let io = if self.direct { "direct" } else { "buffered" };
+        write!(f, "{} ({}), {io} I/O", self.sync_method, self.guarantee)?;
+        self.fallback.iter().try_for_each(|reason| write!(f, " because {reason}"))
+    }
+}

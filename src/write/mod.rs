@@ -1,0 +1,152 @@
+//! The write path: append, CRC, reserve, copy, publish; then gather, write, sync.
+//!
+//! Two rights keep it free of deadlock. The *lead* of a group commit may be held while waiting for
+//! an append to publish. The *writer* lock is held across I/O, and never while waiting for an append
+//! or running a waker, because an append that lacks ring space takes it to make some.
+
+mod append;
+mod background;
+mod batch;
+mod flush;
+mod group;
+mod keeper;
+mod pacer;
+mod recover;
+mod retention;
+mod ring;
+mod start;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+pub use append::Appended;
+pub use batch::Batch;
+pub use pacer::CommitDelay;
+pub use recover::Recovery;
+pub use start::{DEFAULT_PAGE_SIZE, Settings, start};
+
+use crate::error::{Error, Result};
+use crate::format::control::{Control, State};
+use crate::format::record::{Codec, Epoch};
+use crate::lsn::Lsn;
+use crate::stats::{Counters, Stats};
+use crate::store::{Segments, Store, UpdateError};
+use crate::sync::SyncMethod;
+use crate::wait::primitives::AtomicLsn;
+use crate::wait::{Event, Join, Watch};
+
+/// An open log: what its callers and its two background tasks share.
+///
+/// Always `mark <= barrier <= written <= head <= prepared`, and `durable <= written`. All but the
+/// last are batch ends.
+pub struct Log {
+    ring: Arc<ring::Ring>,
+    writer: Mutex<writer::Writer>,
+    group: group::Group,
+    demand: Mutex<keeper::Demand>,
+
+    /// The durable end, and whether the log has failed or closed.
+    pub watch: Arc<Watch>,
+    /// Handed to the operating system up to here.
+    written: AtomicLsn,
+    /// Behind a real barrier up to here, whatever the sync method: the mark may move this far.
+    barrier: AtomicLsn,
+    /// The end of the highest prepared segment.
+    prepared: AtomicLsn,
+
+    /// Notified when the writer lock is released, and when ring or segment space appears.
+    room: Event,
+    writer_bell: Arc<Event>,
+    keeper_bell: Event,
+    /// Tells the background tasks to end.
+    stopping: AtomicBool,
+
+    store: Store,
+    pub segments: Arc<Segments>,
+    counters: Arc<Counters>,
+
+    pub method: Arc<dyn SyncMethod>,
+    /// Whether `method` is durable. If not, records claim nothing.
+    durable: bool,
+    codec: Codec,
+    epoch: Epoch,
+    /// The most bytes that one batch may take in the stream.
+    max_batch: u64,
+}
+
+impl Log {
+    pub fn head(&self) -> Lsn {
+        self.ring.head()
+    }
+
+    pub fn control(&self) -> Arc<Control> {
+        self.store.control()
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.counters.snapshot(self.ring.records(), self.head().since(self.epoch.start))
+    }
+
+    /// Poisons the log: nothing more is appended or acknowledged, and every waiter wakes.
+    fn fail(&self, cause: Error) -> Error {
+        let error = self.watch.fail(cause);
+        self.ring.close();
+        self.notify_room();
+        error
+    }
+
+    fn notify_room(&self) {
+        self.room.notify();
+    }
+
+    /// Why the ring is closed, if it is.
+    fn check_accepting(&self) -> Result<()> {
+        let closed = self.ring.is_closed();
+        self.watch.check_healthy()?;
+        if closed { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// Changes the control file, and brings the mark up to date with the same write.
+    fn update_control(&self, change: impl FnOnce(&mut Control) -> Result<()>) -> Result<()> {
+        let updated = self.store.update(|control| {
+            self.watch.check_healthy()?;
+            change(control)?;
+            control.mark = control.mark.max(self.barrier.get());
+            Ok(())
+        });
+        match updated {
+            Ok(control) => {
+                self.segments.retire_below(control.oldest());
+                Ok(())
+            }
+            Err(UpdateError::Refused(error)) => Err(error),
+            Err(UpdateError::Failed(error)) => Err(self.fail(error)),
+        }
+    }
+
+    /// Flushes, ends the tasks, records a clean close and unlocks. Whatever fails, the log is
+    /// closed and unlocked afterwards.
+    pub fn close(&self, tasks: Vec<Join>) -> Result<()> {
+        self.ring.close();
+        self.notify_room();
+        let flushed = self.flush_now(self.head()).and_then(|()| self.raise_barrier());
+        self.stopping.store(true, Ordering::SeqCst);
+        self.writer_bell.notify();
+        self.keeper_bell.notify();
+        tasks.into_iter().for_each(|join| join());
+        let closed = flushed.and_then(|()| {
+            self.update_control(|control| {
+                control.state = State::Closed;
+                Ok(())
+            })
+        });
+        self.watch.close();
+        self.writer.lock().close();
+        self.segments.retire_below(self.segments.layout.segment_of(Lsn::LIMIT));
+        self.store.close();
+        closed
+    }
+}

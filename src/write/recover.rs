@@ -1,0 +1,130 @@
+//! Recovery: finds the end of the log, makes everything up to it durable, and starts a new epoch.
+//!
+//! It changes nothing until the verdict is in, and every change is safe to crash in and to repeat.
+
+use std::sync::Arc;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::control::{Control, State};
+use crate::format::record::Epoch;
+use crate::lsn::Lsn;
+use crate::read::{Verdict, judge, whole_until};
+use crate::store::{DirectIo, Listing, Segments};
+use crate::vfs::{AlignedBuf, Blocks, OpenMode, SyncKind};
+
+const REWRITE_PIECE: u64 = 1 << 20;
+
+/// What opening a log found, and what it dropped. See [`Wal::recovery`](crate::Wal::recovery).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// There was no log, so one was created.
+    pub created: bool,
+    /// The log had been closed, or is new. If not, its last writer crashed or failed.
+    pub clean: bool,
+    /// The end of the log as it was found. Everything below is durable.
+    pub end: Lsn,
+    /// How far a torn tail reached past `end`; zero if there was none. It may count a few bytes
+    /// that a reused segment held before.
+    pub dropped_bytes: u64,
+    /// How many records could be made out in that tail.
+    pub dropped_records: u64,
+}
+
+/// Finds where the log ends.
+///
+/// After a failed sync the page cache can hold bytes that the disk lacks. A padded log, whose tail
+/// must not be rewritten, is therefore synced and read `past_cache`. Any other is left to [`settle`].
+pub fn find_end(
+    segments: &Arc<Segments>,
+    control: &Control,
+    listing: &Listing,
+    past_cache: Option<Blocks>,
+) -> Result<Verdict> {
+    let layout = control.layout;
+    let mut retained = control.oldest().through(control.highest);
+    if let Some(number) = retained.find(|number| !listing.segments.contains(number)) {
+        return Err(segments.missing(number));
+    }
+    for number in layout.segment_of(control.mark).through(control.highest) {
+        segments.open_checked(number)?;
+        if past_cache.is_some() {
+            segments.sync(&segments.open(number, OpenMode::WRITE)?, SyncKind::Data)?;
+        }
+    }
+    let Some(blocks) = past_cache else { return judge(segments, control) };
+    let direct = Segments::new(&segments.dir, layout, DirectIo::Always, blocks)?;
+    let verdict = judge(&Arc::new(direct), control)?;
+    Ok(Verdict { proven: verdict.end, ..verdict })
+}
+
+/// Makes the log durable up to the verdict's end, by writing the unproven part again. That is also
+/// the probe of direct I/O. The result is lower if the page cache dropped bytes that only it had.
+pub fn settle(
+    segments: &Arc<Segments>,
+    control: &Control,
+    mut verdict: Verdict,
+) -> Result<Verdict> {
+    segments.dir.sync()?;
+    while verdict.proven < verdict.end {
+        rewrite(segments, verdict.proven, verdict.end)?;
+        let end = whole_until(segments, control.epoch, verdict.proven..verdict.end)?;
+        if end == verdict.end {
+            return Ok(verdict);
+        }
+        verdict.dropped_bytes += verdict.end.since(end);
+        verdict.end = end;
+    }
+    // Nothing is in doubt, so probe where that can do no harm: a padded log rewrites no block.
+    let harmless = verdict.end.offset_in(control.epoch.pad_unit) == 0;
+    if harmless && verdict.end < control.prepared_end() {
+        let end = verdict.end;
+        write_piece(
+            segments,
+            end.align_down(segments.block),
+            end.plus(1).align_up(segments.block),
+            end,
+        )?;
+    }
+    Ok(verdict)
+}
+
+fn rewrite(segments: &Segments, from: Lsn, end: Lsn) -> Result<()> {
+    let mut at = from.align_down(segments.block);
+    while at < end {
+        let to = segments
+            .layout
+            .end_of(segments.layout.segment_of(at))
+            .min(end.align_up(segments.block));
+        write_piece(segments, at, to, end)?;
+        at = to;
+    }
+    Ok(())
+}
+
+/// Reads, writes back and syncs the blocks `from..to` of one segment, with zeros past `end`.
+fn write_piece(segments: &Segments, mut from: Lsn, to: Lsn, end: Lsn) -> Result<()> {
+    let mut handle = segments.open(segments.layout.segment_of(from), OpenMode::WRITE)?;
+    let mut buffer = AlignedBuf::new(to.since(from).min(REWRITE_PIECE) as usize, segments.block)?;
+    while from < to {
+        let piece = &mut buffer[..to.since(from).min(REWRITE_PIECE) as usize];
+        segments.read(from, piece)?;
+        let kept = end.since(from).min(piece.len() as u64) as usize;
+        piece[kept..].fill(0);
+        segments.write_at(&mut handle, [piece], segments.layout.file_offset(from))?;
+        from = from.plus(piece.len() as u64);
+    }
+    segments.sync(&handle, SyncKind::Data)
+}
+
+/// Fences off everything past `start`, without erasing it.
+pub fn begin_epoch(control: &mut Control, start: Lsn, pad_unit: u64, state: State) -> Result<()> {
+    let number = control.epoch.number.checked_add(1).ok_or_else(|| {
+        let message = "the log has used up its epochs; copy its records into a new one";
+        Error::new(ErrorKind::Unsupported, message)
+    })?;
+    control.epoch = Epoch { number, start, pad_unit };
+    control.mark = start;
+    control.state = state;
+    Ok(())
+}

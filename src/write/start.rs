@@ -1,0 +1,223 @@
+//! Opening a log: lock, create or recover, and start the background tasks.
+//!
+//! Whatever can be refused is refused before anything is written.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::append::headroom;
+use super::background::Background;
+use super::group::Group;
+use super::keeper::Keeper;
+use super::ring::Ring;
+use super::writer::Writer;
+use super::{CommitDelay, Log, Recovery, recover};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::control::{Control, State};
+use crate::format::record::Codec;
+use crate::format::segment::{Layout, SegmentNo};
+use crate::lsn::Lsn;
+use crate::stats::Counters;
+use crate::store::{self, DirectIo, Fill, Listing, Lock, Segments, Store, Supply};
+use crate::sync::SyncMethod;
+use crate::vfs::{AlignedBuf, Blocks, Dir};
+use crate::wait::primitives::AtomicLsn;
+use crate::wait::{Event, Join, Scheduler, Task, Watch};
+
+pub const DEFAULT_PAGE_SIZE: u64 = 8 << 10;
+
+/// The options, once they have been checked.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub create: bool,
+    pub page_size: Option<u64>,
+    pub segment_size: u64,
+    pub buffer_size: u64,
+    pub sync_method: Arc<dyn SyncMethod>,
+    pub direct_io: DirectIo,
+    pub commit_delay: CommitDelay,
+    pub flush_interval: Duration,
+    pub max_size: u64,
+    pub pad_flushes: bool,
+    pub expect_at_least: Lsn,
+}
+
+pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Recovery)> {
+    let dir = dir.anchored()?;
+    let scheduler = dir.vfs.scheduler();
+    let Opened { store, segments, supply, counters, recovery } = open(&dir, settings, &*scheduler)?;
+    let (control, end) = (store.control(), recovery.end);
+
+    let mut tail = AlignedBuf::new(segments.block as usize, segments.block)?;
+    let tail_len = end.offset_in(segments.block) as usize;
+    if tail_len > 0 {
+        segments.read(end.align_down(segments.block), &mut tail)?;
+    }
+    let page_size = control.layout.page_size;
+    let ring_size = settings.buffer_size.next_power_of_two().max(2 * page_size);
+    let (ring, drain) = Ring::new(ring_size as usize, page_size, end, &tail[..tail_len])?;
+
+    // After a checkpoint at the end, all files but the one that holds the end are free.
+    let free_files = settings.max_files(&control.layout)? - 1;
+    let free_bytes = free_files.saturating_mul(control.layout.segment_size);
+    let log = Arc::new(Log {
+        ring,
+        writer: Mutex::new(Writer::new(drain, end, segments.block)?),
+        group: Group::new(settings.commit_delay),
+        demand: Mutex::default(),
+        watch: Arc::new(Watch::new(end, scheduler.clone())),
+        written: AtomicLsn::new(end),
+        barrier: AtomicLsn::new(end),
+        prepared: AtomicLsn::new(control.prepared_end()),
+        room: Event::default(),
+        writer_bell: Arc::default(),
+        keeper_bell: Event::default(),
+        stopping: AtomicBool::new(false),
+        store,
+        segments,
+        counters,
+        method: settings.sync_method.clone(),
+        durable: settings.sync_method.guarantee().is_durable(),
+        codec: Codec::new(control.layout.log_id),
+        epoch: control.epoch,
+        max_batch: free_bytes.saturating_sub(headroom(control.epoch.pad_unit)),
+    });
+
+    let tasks: [(&str, Arc<dyn Task>); 2] = [
+        ("pagewal-writer", Arc::new(Background::new(log.clone(), settings.flush_interval))),
+        ("pagewal-keeper", Arc::new(Keeper::new(log.clone(), supply))),
+    ];
+    let mut joins = Vec::new();
+    for (name, task) in tasks {
+        match scheduler.start(name, task) {
+            Ok(join) => joins.push(join),
+            Err(cause) => {
+                let _ = log.close(joins);
+                return Err(Error::io("start a thread", cause));
+            }
+        }
+    }
+    Ok((log, joins, recovery))
+}
+
+struct Opened {
+    store: Store,
+    segments: Arc<Segments>,
+    supply: Supply,
+    counters: Arc<Counters>,
+    recovery: Recovery,
+}
+
+fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opened> {
+    if !Listing::of(dir)?.has_log(dir)? {
+        settings.check_creatable(dir)?;
+        dir.create()?;
+    }
+    let lock = Lock::take(dir)?;
+    let (listing, blocks) = (Listing::of(dir)?, lock.blocks()?);
+    let created = !listing.has_log(dir)?;
+    if created {
+        settings.check_creatable(dir)?;
+        let layout = settings.layout(scheduler.random(), blocks.physical);
+        settings.fit(dir, &layout, blocks)?;
+        // A random first epoch keeps recovery's search for its bytes from matching common data.
+        let epoch = (scheduler.random() >> 34) as u32 | 1 << 30;
+        let start = layout.start_of(SegmentNo::FIRST);
+        Store::create(&lock, &Control::empty(layout, scheduler.random().into(), epoch, start))?;
+    }
+
+    let store = Store::open(lock)?;
+    let found = store.control();
+    let (segments, pad_unit, max_files) = settings.fit(dir, &found.layout, blocks)?;
+    let past_cache = (settings.pad_flushes && found.epoch.pad_unit > 1).then_some(blocks);
+    let verdict = recover::find_end(&segments, &found, &listing, past_cache)?;
+    settings.check_end(dir, verdict.end)?;
+    let verdict = recover::settle(&segments, &found, verdict)?;
+    let control = store.update(|control| {
+        if control.state == State::Backup {
+            control.history = scheduler.random().into();
+        }
+        recover::begin_epoch(control, verdict.end, pad_unit, State::Open)
+    })?;
+
+    // Two files are the least with which a checkpoint can make room. A full disk may deny them.
+    let counters = Arc::<Counters>::default();
+    let mut supply =
+        Supply::new(segments.clone(), counters.clone(), &control, &listing, max_files)?;
+    let wanted = control.layout.segment_of(verdict.end).next();
+    let highest = supply.prepare(wanted, wanted, Fill::Zeros)?.highest;
+    store.update(|control| {
+        control.highest = highest;
+        Ok(())
+    })?;
+    supply.remove_excess_spares()?;
+
+    let recovery = Recovery {
+        created,
+        clean: found.state != State::Open,
+        end: verdict.end,
+        dropped_bytes: verdict.dropped_bytes,
+        dropped_records: verdict.dropped_records,
+    };
+    Ok(Opened { store, segments, supply, counters, recovery })
+}
+
+impl Settings {
+    fn layout(&self, log_id: u64, physical_block: u64) -> Layout {
+        let fitting =
+            Some(physical_block).filter(|&size| self.pad_flushes && Layout::is_page_size(size));
+        let page_size = self.page_size.unwrap_or(DEFAULT_PAGE_SIZE.max(fitting.unwrap_or(0)));
+        Layout { log_id, page_size, segment_size: self.segment_size }
+    }
+
+    fn check_creatable(&self, dir: &Dir) -> Result<()> {
+        if !self.create || self.expect_at_least > Lsn::ZERO {
+            return Err(store::no_log(dir));
+        }
+        self.max_files(&self.layout(0, 0)).map(drop)
+    }
+
+    fn check_end(&self, dir: &Dir, end: Lsn) -> Result<()> {
+        if end >= self.expect_at_least {
+            return Ok(());
+        }
+        let problem =
+            format!("it ends at {end}, short of the position that it is expected to have");
+        Err(Error::damaged(problem).in_file(&dir.path).at(self.expect_at_least))
+    }
+
+    fn max_files(&self, layout: &Layout) -> Result<u64> {
+        let files = self.max_size / layout.file_size();
+        if files >= 2 {
+            return Ok(files);
+        }
+        let message = format!(
+            "`max_size` is {} bytes; raise it to at least two segment files, {} bytes",
+            self.max_size,
+            2 * layout.file_size()
+        );
+        Err(Error::new(ErrorKind::InvalidOptions, message))
+    }
+
+    /// Checks these settings against a log's own sizes and its device. Gives its files, its pad
+    /// unit and its most files.
+    fn fit(&self, dir: &Dir, layout: &Layout, blocks: Blocks) -> Result<(Arc<Segments>, u64, u64)> {
+        let segments = Segments::new(dir, *layout, self.direct_io, blocks)?;
+        let pad_unit = if self.pad_flushes { blocks.physical.max(segments.block) } else { 1 };
+        let obstacle = if !pad_unit.is_power_of_two() || pad_unit > layout.page_size {
+            Some(format!("a page size of at least the device's block, {pad_unit} bytes"))
+        } else if self.pad_flushes && !blocks.direct_reads_device {
+            Some("a file system that can read past the page cache".to_owned())
+        } else {
+            None
+        };
+        if let Some(obstacle) = obstacle {
+            let message = format!("`pad_flushes` needs {obstacle}; turn it off");
+            return Err(Error::new(ErrorKind::Unsupported, message).in_file(&dir.path));
+        }
+        Ok((Arc::new(segments), pad_unit, self.max_files(layout)?))
+    }
+}
