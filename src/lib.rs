@@ -39,3 +39,7 @@ pub use store::DirectIo;
 pub use sync::SyncMethod;
 pub use wal::{IoMode, Wal};
 pub use write::{Appended, Batch, CommitDelay, Recovery};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -10,26 +10,34 @@ use pagewal::vfs::{File, OpenMode, OsVfs, SyncKind, Vfs};
 
 const BLOCK: usize = 4096;
 
-/// Aligned direct writes, each with its `fdatasync`, over a zero-filled file.
+/// Aligned direct writes and `fdatasync`, with nothing else.
 pub struct Device {
     file: Box<dyn File>,
     memory: Vec<u8>,
+    size: u64,
     commits: AtomicU64,
 }
 
 impl Device {
-    const SIZE: usize = 16 << 20;
+    const PIECE: usize = 4 << 20;
 
-    pub fn new(dir: &Path) -> Device {
+    /// Over a file whose space is only reserved.
+    pub fn allocated(dir: &Path, size: u64) -> Device {
         let path = dir.join("device");
         let mut mode = OpenMode::CREATE;
         mode.direct = true;
         let file = OsVfs.open(&path, mode).or_else(|_| OsVfs.open(&path, OpenMode::CREATE));
-        let (file, memory) = (file.expect("open"), vec![0; Device::SIZE + BLOCK]);
-        let mut device = Device { file, memory, commits: AtomicU64::new(0) };
-        device.write(Device::SIZE, 0);
-        device.file.sync(SyncKind::Full).expect("sync");
-        fastrand::fill(&mut device.memory);
+        let (file, size) = (file.expect("open"), size.next_multiple_of(Device::PIECE as u64));
+        file.allocate(size).and_then(|()| file.sync(SyncKind::Full)).expect("allocate");
+        let mut memory = vec![0; Device::PIECE + BLOCK];
+        fastrand::fill(&mut memory);
+        Device { file, memory, size, commits: AtomicU64::new(0) }
+    }
+
+    /// Over a file that has been written once, so that no sync has metadata to commit.
+    pub fn filled(dir: &Path, size: u64) -> Device {
+        let device = Device::allocated(dir, size);
+        device.fill();
         device
     }
 
@@ -39,10 +47,15 @@ impl Device {
         assert_eq!(written.expect("write"), len);
     }
 
+    /// Writes the whole file in large pieces, and syncs it once.
+    pub fn fill(&self) {
+        (0..self.size).step_by(Device::PIECE).for_each(|offset| self.write(Device::PIECE, offset));
+        self.file.sync(SyncKind::Data).expect("sync");
+    }
+
     /// Writes the next block, and syncs it.
     pub fn commit(&self) {
-        let offset = self.commits.fetch_add(1, Relaxed) * BLOCK as u64;
-        self.write(BLOCK, offset % Device::SIZE as u64);
+        self.write(BLOCK, self.commits.fetch_add(1, Relaxed) * BLOCK as u64 % self.size);
         self.file.sync(SyncKind::Data).expect("sync");
     }
 }

@@ -25,7 +25,7 @@ fn commit_turn(wal: &Wal, threads: usize, record: &[u8]) -> Turn {
 
 fn commits(title: &str, threads: usize) {
     let (dir, record) = (scratch(), random_bytes(128));
-    let (device, by_hand) = (Device::new(dir.path()), ByHand::new(dir.path()));
+    let (device, by_hand) = (Device::filled(dir.path(), 16 << 20), ByHand::new(dir.path()));
     let wal = Wal::open(dir.path().join("log")).expect("open");
     let commit_by_hand = || {
         by_hand.append(&record);
@@ -42,7 +42,7 @@ fn commits(title: &str, threads: usize) {
 /// Each turn fills a new log, so segments are created rather than reused.
 fn appends(title: &str, threads: usize) {
     let record = random_bytes(128);
-    let each = 4_000_000 / threads as u64;
+    let each = 2_000_000 / threads as u64;
     let by_hand = || {
         let dir = scratch();
         let log = ByHand::new(dir.path());
@@ -54,11 +54,22 @@ fn appends(title: &str, threads: usize) {
         let work = |_| (0..each).map(|_| wal.append(&record).expect("append")).count() as u64;
         timed(threads, work, || wal.flush_all().expect("flush"))
     };
-    compare(title, 7, vec![contender("Mutex<BufWriter>", by_hand), contender("pagewal", pagewal)]);
+    let device = || {
+        let (dir, records) = (scratch(), each * threads as u64);
+        let device = Device::allocated(dir.path(), records * record.len() as u64);
+        timed(1, |_| records, || device.fill())
+    };
+    let contenders = vec![
+        contender("Mutex<BufWriter>", by_hand),
+        contender("bare device, the payloads alone", device),
+        contender("pagewal", pagewal),
+    ];
+    compare(title, 7, contenders);
 }
 
 fn main() {
-    let comparisons: [(&str, fn(&str, usize), &[usize]); 2] =
+    type Comparison = fn(&str, usize);
+    let comparisons: [(&str, Comparison, &[usize]); 2] =
         [("128 B commits", commits, &[1, 16]), ("128 B appends", appends, &[1, 2, 16])];
     for (work, run, thread_counts) in comparisons {
         for &threads in thread_counts {
