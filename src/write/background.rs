@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Log;
+use super::writer::Writer;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::wait::{Event, Moment, Next, Task};
@@ -50,8 +51,11 @@ impl Background {
         let log = &*self.log;
         log.watch.check_healthy()?;
         let next = self.keep_time(now)?;
-        let wrote = log.is_backlog(log.ring.published().bytes)
-            && log.with_writer(log.writer.lock(), |writer| writer.write_ahead(log))?;
+        // Asked again under the lock: its last holder may have written the backlog, and what has
+        // been appended since is for its own flush to write.
+        let has_backlog = || log.is_backlog(log.ring.published().bytes);
+        let write = |writer: &mut Writer| Ok(has_backlog() && writer.write_ahead(log)?);
+        let wrote = has_backlog() && log.with_writer(log.writer.lock(), write)?;
         Ok(if wrote { Next::Again } else { next })
     }
 
