@@ -22,6 +22,9 @@ mod format;
 mod lsn;
 mod options;
 mod read;
+#[cfg(feature = "sim")]
+#[path = "vfs/sim/mod.rs"]
+pub mod sim;
 mod stats;
 mod store;
 pub mod sync;

@@ -4,6 +4,8 @@
 
 mod event;
 pub mod primitives;
+#[cfg(feature = "sim")]
+mod steps;
 mod threads;
 mod watch;
 
@@ -12,6 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use event::{Event, Ticket};
+#[cfg(feature = "sim")]
+pub use steps::Steps;
 pub use threads::Threads;
 pub use watch::Watch;
 
