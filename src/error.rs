@@ -113,11 +113,9 @@ impl Error {
         Error::new(ErrorKind::Closed, "the log is closed; open it again to use it")
     }
 
-    pub(crate) fn trimmed(lsn: Lsn, first: Lsn) -> Error {
-        let message = format!(
-            "the log has been trimmed and now starts at {first}; read from there, or hold older \
-             records with a slot"
-        );
+    pub(crate) fn trimmed(lsn: Lsn) -> Error {
+        let message = "the log no longer keeps this position; read from its first LSN, or hold \
+                       older records with a slot";
         Error::new(ErrorKind::Trimmed, message).at(lsn)
     }
 

@@ -79,7 +79,8 @@ impl Wal {
     /// Appends several records that become durable, and are recovered, all or not at all.
     ///
     /// [`Batch::lsns`] then tells where each went. An empty batch appends nothing, and gives the
-    /// end of the log as both `lsn` and `end`.
+    /// end of the log as both `lsn` and `end`; it has no place in the chain of
+    /// [`follows`](Appended::follows).
     ///
     /// # Errors
     /// Those of [`append`](Self::append).

@@ -47,8 +47,9 @@ pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
     walk(&mut scanner, &mut verdict, limit, pad_unit)?;
 
     // Writes fill their last block with zeros, so anything else there is part of a lost record.
-    let block_end = scanner.position().plus(HEADER_BYTES).align_up(segments.block).min(limit);
-    let mut found_end = scanner.position().plus(scanner.debris(block_end)?);
+    let stop = scanner.position();
+    let zeroed = stop.align_up(segments.block).max(stop.plus(HEADER_BYTES)).min(limit);
+    let mut found_end = stop.plus(scanner.debris(zeroed)?);
 
     scanner.seek(verdict.end);
     while let Some(header) = scanner.search(limit)? {

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use control_file::ControlFile;
 pub use segments::{DirectIo, Handle, Segments};
-pub use supply::{Fill, Supply};
+pub use supply::{Fill, Prepared, Supply};
 
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::Control;

@@ -232,6 +232,10 @@ impl Segments {
         Ok(handle)
     }
 
+    pub fn close_files(&self) {
+        self.cache.lock().clear();
+    }
+
     /// Tells readers that segments below `oldest` are going, and closes their files, which would
     /// otherwise keep the space of a removed one.
     pub fn retire_below(&self, oldest: SegmentNo) {

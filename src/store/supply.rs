@@ -91,14 +91,20 @@ impl Supply {
         let mut shortage = None;
         while self.highest < wanted && shortage.is_none() {
             let number = self.highest.next();
-            match self.prepare_one(number, fill) {
-                Ok(()) => self.highest = number,
-                Err(error) if error.kind() == ErrorKind::Full => {
-                    self.segments.dir.remove(&number.file_name())?;
-                    shortage = Some((error, self.highest));
-                }
-                Err(error) => return Err(error),
-            }
+            // A file that cannot be had, say for want of descriptors, harms nothing either.
+            let error = match self.obtain(number) {
+                Err(error) => error,
+                Ok((handle, recycled)) => match self.complete(handle, recycled, fill) {
+                    Ok(()) => {
+                        self.highest = number;
+                        continue;
+                    }
+                    Err(error) if error.kind() == ErrorKind::Full => error,
+                    Err(error) => return Err(error),
+                },
+            };
+            self.segments.dir.remove(&number.file_name())?;
+            shortage = Some((error, self.highest));
         }
         if shortage.is_some() {
             let keep = keep.max(before);
@@ -113,30 +119,40 @@ impl Supply {
         Ok(Prepared { highest: self.highest, shortage })
     }
 
-    fn prepare_one(&mut self, number: SegmentNo, fill: Fill) -> Result<()> {
+    /// Opens a file under the name of `number`, and tells whether it was a spare.
+    fn obtain(&mut self, number: SegmentNo) -> Result<(Handle, bool)> {
         let segments = &*self.segments;
         while let Some(&spare) = self.spares.front() {
             // A spare is never judged: one that somebody removed or cut short is just not used.
-            let size = segments.open(spare, OpenMode::READ).map(|handle| handle.file.size());
-            if !matches!(size, Ok(Ok(size)) if size == segments.layout.file_size()) {
-                segments.dir.remove(&spare.file_name())?;
+            let is_whole = match segments.open(spare, OpenMode::READ) {
+                Ok(handle) => {
+                    handle.file.size().is_ok_and(|size| size == segments.layout.file_size())
+                }
+                Err(error) if error.kind() == ErrorKind::Damaged => false,
+                Err(error) => return Err(error),
+            };
+            if is_whole {
+                segments.dir.rename(&spare.file_name(), &number.file_name())?;
                 self.spares.pop_front();
-                continue;
+                return Ok((segments.open(number, OpenMode::WRITE)?, true));
             }
-            segments.dir.rename(&spare.file_name(), &number.file_name())?;
+            segments.dir.remove(&spare.file_name())?;
             self.spares.pop_front();
-            seal(segments, &mut segments.open(number, OpenMode::WRITE)?)?;
-            self.counters.segments_recycled.add(1);
-            return Ok(());
         }
         if self.files() >= self.max_files {
             let message = "the log has reached `max_size`; checkpoint it to make room";
             return Err(Error::new(ErrorKind::Full, message).in_file(&segments.dir.path));
         }
-        let mut handle = segments.open(number, OpenMode::CREATE)?;
-        grow(segments, &mut handle, fill)?;
-        seal(segments, &mut handle)?;
-        self.counters.segments_created.add(1);
+        Ok((segments.open(number, OpenMode::CREATE)?, false))
+    }
+
+    fn complete(&self, mut handle: Handle, recycled: bool, fill: Fill) -> Result<()> {
+        if !recycled {
+            grow(&self.segments, &mut handle, fill)?;
+        }
+        seal(&self.segments, &mut handle)?;
+        let Counters { segments_created, segments_recycled, .. } = &*self.counters;
+        (if recycled { segments_recycled } else { segments_created }).add(1);
         Ok(())
     }
 }

@@ -47,7 +47,7 @@ pub trait Vfs: Debug + Send + Sync + 'static {
     /// Fails with [`io::ErrorKind::WouldBlock`] if it is locked, even by this process.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 
-    /// The block sizes of the device that holds an existing file.
+    /// The block sizes of the device that holds an existing file or directory.
     fn blocks(&self, path: &Path) -> io::Result<Blocks>;
 
     /// A form of `path` that does not depend on the process's working directory.

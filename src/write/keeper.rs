@@ -93,11 +93,12 @@ impl Keeper {
 
     fn work(&self) -> Result<()> {
         let (log, state) = (&*self.log, &mut *self.state.lock());
-        let (layout, control) = (log.segments.layout, log.control());
         let (need, asked, waited) = {
             let demand = &mut *log.demand.lock();
             (std::mem::take(&mut demand.need), demand.asked, demand.asked > demand.answered)
         };
+        // After the demand, so that an append is never refused for want of an earlier checkpoint.
+        let (layout, control) = (log.segments.layout, log.control());
         log.segments.retire_below(control.oldest());
         state.supply.retire_below(control.oldest());
 

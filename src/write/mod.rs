@@ -111,20 +111,19 @@ impl Log {
 
     /// Changes the control file, and brings the mark up to date with the same write.
     fn update_control(&self, change: impl FnOnce(&mut Control) -> Result<()>) -> Result<()> {
-        let updated = self.store.update(|control| {
+        let change = |control: &mut Control| {
             self.watch.check_healthy()?;
             change(control)?;
             control.mark = control.mark.max(self.barrier.get());
             Ok(())
+        };
+        let updated = self.guarded(|| match self.store.update(change) {
+            Ok(control) => Ok(Ok(control)),
+            Err(UpdateError::Refused(error)) => Ok(Err(error)),
+            Err(UpdateError::Failed(error)) => Err(error),
         });
-        match updated {
-            Ok(control) => {
-                self.segments.retire_below(control.oldest());
-                Ok(())
-            }
-            Err(UpdateError::Refused(error)) => Err(error),
-            Err(UpdateError::Failed(error)) => Err(self.fail(error)),
-        }
+        self.segments.retire_below(updated??.oldest());
+        Ok(())
     }
 
     /// Flushes, ends the tasks, records a clean close and unlocks. Whatever fails, the log is
@@ -145,7 +144,7 @@ impl Log {
         });
         self.watch.close();
         self.writer.lock().close();
-        self.segments.retire_below(self.segments.layout.segment_of(Lsn::LIMIT));
+        self.segments.close_files();
         self.store.close();
         closed
     }

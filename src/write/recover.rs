@@ -7,8 +7,9 @@ use std::sync::Arc;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, State};
 use crate::format::record::Epoch;
+use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
-use crate::read::{Verdict, judge, whole_until};
+use crate::read::{Scanner, Verdict, judge, whole_until};
 use crate::store::{DirectIo, Listing, Segments};
 use crate::vfs::{AlignedBuf, Blocks, OpenMode, SyncKind};
 
@@ -24,8 +25,8 @@ pub struct Recovery {
     pub clean: bool,
     /// The end of the log as it was found. Everything below is durable.
     pub end: Lsn,
-    /// How far a torn tail reached past `end`; zero if there was none. It may count a few bytes
-    /// that a reused segment held before.
+    /// How far a torn tail reached past `end`; zero if there was none. Up to 24 of these bytes
+    /// may be what a reused segment held before.
     pub dropped_bytes: u64,
     /// How many records could be made out in that tail.
     pub dropped_records: u64,
@@ -46,6 +47,9 @@ pub fn find_end(
     if let Some(number) = retained.find(|number| !listing.segments.contains(number)) {
         return Err(segments.missing(number));
     }
+    for &number in listing.segments.range(control.highest.next()..) {
+        check_unused(segments, control, number)?;
+    }
     for number in layout.segment_of(control.mark).through(control.highest) {
         segments.open_checked(number)?;
         if past_cache.is_some() {
@@ -56,6 +60,26 @@ pub fn find_end(
     let direct = Segments::new(&segments.dir, layout, DirectIo::Always, blocks)?;
     let verdict = judge(&Arc::new(direct), control)?;
     Ok(Verdict { proven: verdict.end, ..verdict })
+}
+
+/// A file past the highest prepared segment is a leftover of a crash, and will be removed. If it
+/// holds records, the control file is an old copy, and they must not be.
+fn check_unused(segments: &Arc<Segments>, control: &Control, number: SegmentNo) -> Result<()> {
+    match segments.open_checked(number) {
+        Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
+        checked => checked?,
+    };
+    let (start, end) = (control.layout.start_of(number), control.layout.end_of(number));
+    let mut scanner = Scanner::new(segments.clone(), control.epoch, start);
+    while let Some(header) = scanner.search(end)? {
+        if scanner.check(&header, end).is_ok() {
+            let error = Error::damaged("the control file is older than the segments");
+            return Err(segments.locate(error, header.lsn));
+        }
+        scanner.seek(header.end());
+    }
+    segments.close_files();
+    Ok(())
 }
 
 /// Makes the log durable up to the verdict's end, by writing the unproven part again. That is also

@@ -41,8 +41,7 @@ impl Log {
 
     fn check_retained(&self, lsn: Lsn) -> Result<()> {
         self.watch.check_open()?;
-        let first = self.control().first();
-        if lsn < first { Err(Error::trimmed(lsn, first)) } else { Ok(()) }
+        if lsn < self.control().first() { Err(Error::trimmed(lsn)) } else { Ok(()) }
     }
 
     /// A failed read at `lsn` is that position's own fault only if the log still keeps it.

@@ -21,7 +21,7 @@ use crate::format::record::Codec;
 use crate::format::segment::{Layout, SegmentNo};
 use crate::lsn::Lsn;
 use crate::stats::Counters;
-use crate::store::{self, DirectIo, Fill, Listing, Lock, Segments, Store, Supply};
+use crate::store::{self, DirectIo, Fill, Listing, Lock, Prepared, Segments, Store, Supply};
 use crate::sync::SyncMethod;
 use crate::vfs::{AlignedBuf, Blocks, Dir};
 use crate::wait::primitives::AtomicLsn;
@@ -114,6 +114,9 @@ struct Opened {
 fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opened> {
     if !Listing::of(dir)?.has_log(dir)? {
         settings.check_creatable(dir)?;
+        if let Some(blocks) = dir.path.ancestors().find_map(|path| dir.vfs.blocks(path).ok()) {
+            settings.fit(dir, &settings.layout(0, blocks.physical), blocks)?;
+        }
         dir.create()?;
     }
     let lock = Lock::take(dir)?;
@@ -136,6 +139,7 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
     let verdict = recover::find_end(&segments, &found, &listing, past_cache)?;
     settings.check_end(dir, verdict.end)?;
     let verdict = recover::settle(&segments, &found, verdict)?;
+    settings.check_end(dir, verdict.end)?;
     let control = store.update(|control| {
         if control.state == State::Backup {
             control.history = scheduler.random().into();
@@ -148,7 +152,10 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
     let mut supply =
         Supply::new(segments.clone(), counters.clone(), &control, &listing, max_files)?;
     let wanted = control.layout.segment_of(verdict.end).next();
-    let highest = supply.prepare(wanted, wanted, Fill::Zeros)?.highest;
+    let Prepared { highest, shortage } = supply.prepare(wanted, wanted, Fill::Zeros)?;
+    if let Some((error, _)) = shortage.filter(|(error, _)| error.kind() != ErrorKind::Full) {
+        return Err(error);
+    }
     store.update(|control| {
         control.highest = highest;
         Ok(())

@@ -72,7 +72,18 @@ pub fn blocks(path: &Path) -> io::Result<Blocks> {
         .map(|stat| u64::from(stat.stx_dio_offset_align.max(stat.stx_dio_mem_align)));
     // Where the kernel does not say, guess; the first direct write is the test.
     let align = reported.unwrap_or(page);
-    Ok(Blocks::new(page.max(align), (align != 0).then_some(align)))
+    let physical = physical_sector(path).unwrap_or(0).max(page).max(align);
+    Ok(Blocks::new(physical, (align != 0).then_some(align)))
+}
+
+/// Only sysfs tells. A partition's queue is its parent's, and btrfs has no single device.
+fn physical_sector(path: &Path) -> Option<u64> {
+    let device = rustix::fs::stat(path).ok()?.st_dev;
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    ["queue", "../queue"].into_iter().find_map(|queue| {
+        let path = format!("/sys/dev/block/{major}:{minor}/{queue}/physical_block_size");
+        std::fs::read_to_string(path).ok()?.trim().parse().ok()
+    })
 }
 
 pub fn prefer_huge_pages(memory: &mut [u8]) {
