@@ -113,9 +113,13 @@ impl Error {
         Error::new(ErrorKind::Closed, "the log is closed; open it again to use it")
     }
 
-    pub(crate) fn trimmed(lsn: Lsn) -> Error {
-        let message = "the log no longer keeps this position; read from its first LSN, or hold \
-                       older records with a slot";
+    /// A reader knows that it was overtaken, but not where the log now starts.
+    pub(crate) fn trimmed(lsn: Lsn, first: Option<Lsn>) -> Error {
+        let first = first.map_or("its first LSN".to_owned(), |first| first.to_string());
+        let message = format!(
+            "the log has been trimmed past this position; read from {first}, or hold older \
+             records with a slot"
+        );
         Error::new(ErrorKind::Trimmed, message).at(lsn)
     }
 

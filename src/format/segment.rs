@@ -18,6 +18,8 @@ pub struct SegmentNo(pub(super) u64);
 
 impl SegmentNo {
     pub const FIRST: SegmentNo = SegmentNo(1);
+    /// No log gets this far, even with the smallest segments.
+    const LIMIT: u64 = 1 << 44;
 
     pub fn plus(self, count: u64) -> SegmentNo {
         SegmentNo(self.0 + count)
@@ -44,7 +46,7 @@ impl SegmentNo {
     pub fn parse(name: &OsStr) -> Option<SegmentNo> {
         let name = name.to_str()?;
         let number = SegmentNo(u64::from_str_radix(name.strip_suffix(SUFFIX)?, 16).ok()?);
-        (number.file_name() == name).then_some(number)
+        ((1..Self::LIMIT).contains(&number.0) && number.file_name() == name).then_some(number)
     }
 }
 
@@ -79,7 +81,7 @@ impl Layout {
     }
 
     pub fn start_of(&self, segment: SegmentNo) -> Lsn {
-        Lsn::from(segment.0 * self.segment_size)
+        Lsn::from(segment.0.saturating_mul(self.segment_size)).min(Lsn::LIMIT)
     }
 
     pub fn end_of(&self, segment: SegmentNo) -> Lsn {

@@ -125,7 +125,7 @@ impl Reader {
     fn check_state(&self) -> Result<()> {
         self.watch.check_open()?;
         let retained = self.scanner.segments().retained.get();
-        if self.position() < retained { Err(Error::trimmed(self.position())) } else { Ok(()) }
+        if self.position() < retained { Err(Error::trimmed(self.position(), None)) } else { Ok(()) }
     }
 
     /// Bad bytes are damage only if the log has not moved on since they were asked for.

@@ -41,7 +41,8 @@ impl Log {
 
     fn check_retained(&self, lsn: Lsn) -> Result<()> {
         self.watch.check_open()?;
-        if lsn < self.control().first() { Err(Error::trimmed(lsn)) } else { Ok(()) }
+        let first = self.control().first();
+        if lsn < first { Err(Error::trimmed(lsn, Some(first))) } else { Ok(()) }
     }
 
     /// A failed read at `lsn` is that position's own fault only if the log still keeps it.
