@@ -104,6 +104,10 @@ impl Error {
         error
     }
 
+    pub(crate) fn out_of_memory(bytes: usize) -> Error {
+        Error::io(&format!("allocate {bytes} bytes"), io::ErrorKind::OutOfMemory.into())
+    }
+
     pub(crate) fn damaged(problem: impl fmt::Display) -> Error {
         let advice = "restore a backup, or repair the log to keep what is whole";
         Error::new(ErrorKind::Damaged, format!("the log is damaged: {problem}; {advice}"))
@@ -136,6 +140,11 @@ impl Error {
             self.0.message =
                 format!("the log has stopped and must be reopened: {}", self.0.message);
         }
+        self
+    }
+
+    pub(crate) fn with_advice(mut self, advice: &str) -> Error {
+        self.0.message = format!("{}, and {advice}", self.0.message);
         self
     }
 

@@ -18,8 +18,12 @@
 //! ```
 
 mod error;
+mod events;
 mod format;
+pub mod inspect;
 mod lsn;
+mod maintain;
+pub mod offline;
 mod options;
 mod read;
 #[cfg(feature = "sim")]
@@ -34,14 +38,16 @@ mod wal;
 mod write;
 
 pub use error::{Error, ErrorKind, Result};
+pub use format::control::History;
 pub use lsn::Lsn;
+pub use maintain::{FinishedSegment, FinishedSegments};
 pub use options::Options;
 pub use read::{Reader, Record};
 pub use stats::Stats;
-pub use store::DirectIo;
+pub use store::{Checkpoint, DirectIo, Slot};
 pub use sync::SyncMethod;
 pub use wal::{IoMode, Wal};
-pub use write::{Appended, Batch, CommitDelay, Recovery};
+pub use write::{Appended, Batch, CommitDelay, Flush, Recovery};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -10,14 +10,17 @@ use parking_lot::Mutex;
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
+use crate::format::control::History;
 use crate::lsn::Lsn;
+use crate::maintain::{self, FinishedSegments};
 use crate::options::Options;
 use crate::read::Reader;
 use crate::stats::Stats;
+use crate::store::{Checkpoint, Slot};
 use crate::sync::Guarantee;
 use crate::vfs::Dir;
 use crate::wait::Join;
-use crate::write::{self, Appended, Batch, Log, Recovery, Settings};
+use crate::write::{self, Appended, Batch, Flush, Log, Recovery, Settings};
 
 /// An open write-ahead log. Share it between threads by reference or in an [`Arc`].
 ///
@@ -88,6 +91,19 @@ impl Wal {
         self.log.append_batch(batch)
     }
 
+    /// Like [`append_batch`](Self::append_batch), but waits for room without blocking the thread.
+    /// It works on any runtime.
+    ///
+    /// If it is cancelled, the batch is appended whole or not at all. A batch of more than a quarter
+    /// of the ring is handed to a background thread, and a cancellation that comes while that is
+    /// copying it leaves `batch` empty.
+    ///
+    /// # Errors
+    /// Those of [`append`](Self::append).
+    pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
+        self.log.append_async(batch).await
+    }
+
     /// Appends one record and returns once it is durable.
     ///
     /// # Errors
@@ -106,6 +122,14 @@ impl Wal {
     /// - [`Poisoned`] if a write or sync failed first. The records may or may not be recovered.
     pub fn flush(&self, lsn: Lsn) -> Result<()> {
         self.log.flush(self.log.target("flush", lsn)?)
+    }
+
+    /// Starts a [`flush`](Self::flush) in the background, and never blocks.
+    ///
+    /// The result is a `Send + 'static` future for any runtime, with `flush`'s outcome. It also has
+    /// a blocking [`wait`](Flush::wait), so that one thread can keep many commits in flight.
+    pub fn flush_async(&self, lsn: Lsn) -> Flush {
+        Flush::start(&self.log, lsn)
     }
 
     /// Returns once everything appended so far is durable.
@@ -155,7 +179,56 @@ impl Wal {
     /// - [`Poisoned`] and [`Closed`].
     /// - [`Io`] or [`Damaged`] if the segment that holds `lsn` cannot be read.
     pub fn checkpoint(&self, lsn: Lsn) -> Result<()> {
-        self.log.checkpoint(lsn)
+        self.log.checkpoint(lsn, &[])
+    }
+
+    /// A [`checkpoint`](Self::checkpoint) that stores `note` atomically with its position, such as
+    /// the name of the snapshot that it belongs to. The next checkpoint replaces the note.
+    ///
+    /// # Errors
+    /// Those of `checkpoint`, and [`TooLarge`] past [`Checkpoint::MAX_NOTE`], 256 bytes.
+    pub fn checkpoint_with(&self, lsn: Lsn, note: &[u8]) -> Result<()> {
+        self.log.checkpoint(lsn, note)
+    }
+
+    /// Where [`replay`](Self::replay) starts, and the note that was stored with that.
+    pub fn last_checkpoint(&self) -> Checkpoint {
+        Checkpoint::of(&self.log.control())
+    }
+
+    /// Keeps the log from `lsn` on, whatever the checkpoints, for a replica or an archiver.
+    ///
+    /// `lsn` is the start or the end of a batch, and is flushed first. The slot is durable, and
+    /// holds its segments until it is advanced or removed.
+    ///
+    /// # Errors
+    /// - [`InvalidOptions`] for an empty name, [`TooLarge`] past [`Slot::MAX_NAME`], 64 bytes, and
+    ///   [`AlreadyExists`] for one that is taken.
+    /// - [`Full`] past [`Slot::MAX_COUNT`], 32 slots.
+    /// - [`Trimmed`] before [`first_lsn`](Self::first_lsn), and those of [`checkpoint`](Self::checkpoint).
+    pub fn create_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
+        self.log.create_slot(name, lsn)
+    }
+
+    /// Moves a slot forward to `lsn`, durably. An older position is ignored.
+    ///
+    /// # Errors
+    /// [`NotFound`] if there is no such slot, and those of [`checkpoint`](Self::checkpoint).
+    pub fn advance_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
+        self.log.advance_slot(name, lsn)
+    }
+
+    /// Removes a slot, durably, and releases what only it kept.
+    ///
+    /// # Errors
+    /// [`NotFound`] if there is no such slot, [`Poisoned`] and [`Closed`].
+    pub fn remove_slot(&self, name: &str) -> Result<()> {
+        self.log.remove_slot(name)
+    }
+
+    /// The slots, by name.
+    pub fn slots(&self) -> Vec<Slot> {
+        Slot::all_of(&self.log.control())
     }
 
     /// Reads from the last checkpoint to the durable end as it is now.
@@ -173,7 +246,74 @@ impl Wal {
     /// - [`InvalidLsn`] inside a record or past the end.
     /// - Those of [`Reader::next_record`], and [`Poisoned`] if `lsn` had not been written.
     pub fn read_from(&self, lsn: Lsn) -> Result<Reader> {
-        self.log.read_from(lsn)
+        self.log.read_from(lsn, false)
+    }
+
+    /// Replaces the content of `data` with the record at `lsn`, flushed or not, and gives its end.
+    ///
+    /// Many threads can call it at once. It reads from the file, after a
+    /// [`write_out`](Self::write_out) if the record is still in the ring.
+    ///
+    /// # Errors
+    /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] at the end of the log. `data` is
+    /// then unchanged.
+    pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
+        self.log.read_at(lsn, data)
+    }
+
+    /// The finished segments, starting with the one that holds `from`, the start or end of a batch.
+    ///
+    /// An archiver is a slot and this list:
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let archive = dir.path().join("archive");
+    /// # let wal = pagewal::Options::new().segment_size(1 << 16).open(dir.path().join("log"))?;
+    /// wal.create_slot("archiver", wal.first_lsn())?;
+    /// let mut finished = wal.finished_segments(wal.first_lsn())?;
+    /// wal.commit(b"a record")?;
+    /// wal.switch_segment()?;
+    /// while let Some(segment) = finished.next_segment()? {
+    ///     segment.copy_to(&archive)?;
+    ///     wal.advance_slot("archiver", segment.resume_lsn())?;
+    /// }
+    /// assert_eq!(pagewal::inspect::verify(&archive)?.records, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
+    pub fn finished_segments(&self, from: Lsn) -> Result<FinishedSegments> {
+        FinishedSegments::new(&self.log, from)
+    }
+
+    /// Fills the current segment with padding and flushes, so that it is finished and can be
+    /// archived. An empty segment is left alone. Gives the end of the padding.
+    ///
+    /// # Errors
+    /// Those of [`commit`](Self::commit).
+    pub fn switch_segment(&self) -> Result<Lsn> {
+        self.log.switch_segment()
+    }
+
+    /// Copies the log, from its first LSN to its durable end as of now, into `dir` as a log that
+    /// can be opened. Gives that end.
+    ///
+    /// Appends and checkpoints go on meanwhile. `dir` is on this log's [`Vfs`](crate::vfs::Vfs).
+    /// The copy is read back before it counts; an unfinished one does not open, and can be redone.
+    ///
+    /// # Errors
+    /// None of these harms the log.
+    /// - [`AlreadyExists`] if `dir` holds a log or an archive, and [`Locked`] if a copy into it is
+    ///   under way.
+    /// - [`Damaged`], [`Full`], [`Io`] and [`Closed`]. With a weak sync method, also [`Poisoned`].
+    pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Lsn> {
+        maintain::back_up_open_log(&self.log, dir.as_ref())
+    }
+
+    /// The log's history. A replica resumes only if this is the one that it has been following.
+    pub fn history(&self) -> History {
+        self.log.control().history
     }
 
     /// What opening found, and what it dropped.

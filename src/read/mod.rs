@@ -2,11 +2,15 @@
 //!
 //! No byte is handed on before its checksum has passed, and nothing here ever skips a record.
 
+mod outside;
 mod reader;
 mod scanner;
+mod tally;
 mod verdict;
 mod window;
 
+pub use outside::{current_control, scanner_within};
 pub use reader::{Reader, Record};
 pub use scanner::Scanner;
+pub use tally::tally;
 pub use verdict::{Verdict, judge, whole_until};

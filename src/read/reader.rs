@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::outside;
 use super::scanner::{Scanner, Stop};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::record::{Header, Tag};
 use crate::lsn::Lsn;
-use crate::wait::Watch;
+use crate::wait::{Place, Watch};
 
 /// One record, borrowed from its [`Reader`].
 #[derive(Clone, Copy, Debug)]
@@ -51,14 +53,28 @@ impl<'a> Record<'a> {
 pub struct Reader {
     scanner: Scanner,
     limit: Lsn,
-    follows: bool,
-    watch: Arc<Watch>,
+    origin: Origin,
+}
+
+enum Origin {
+    /// A log of this process. Unless the reader `follows`, only a wait moves its limit.
+    Open { watch: Arc<Watch>, follows: bool },
+    /// Files alone. `damage` is what is known to lie at the limit.
+    Outside { damage: Option<Error>, is_archive: bool },
 }
 
 impl Reader {
-    /// A reader that stops at the durable end as of now or, if it `follows`, keeps up with it.
-    pub(crate) fn new(scanner: Scanner, watch: Arc<Watch>, follows: bool) -> Reader {
-        Reader { scanner, limit: watch.end.get(), follows, watch }
+    pub(crate) fn of_open_log(scanner: Scanner, watch: Arc<Watch>, follows: bool) -> Reader {
+        Reader { scanner, limit: watch.end.get(), origin: Origin::Open { watch, follows } }
+    }
+
+    pub(crate) fn from_outside(
+        scanner: Scanner,
+        limit: Lsn,
+        damage: Option<Error>,
+        is_archive: bool,
+    ) -> Reader {
+        Reader { scanner, limit, origin: Origin::Outside { damage, is_archive } }
     }
 
     /// The next record, or `None` once the reader has caught up.
@@ -66,14 +82,20 @@ impl Reader {
     /// After an error the reader is where it was, so trying again never skips a record.
     ///
     /// # Errors
-    /// - [`Damaged`](crate::ErrorKind::Damaged), with the file, offset and LSN.
-    /// - [`Trimmed`](crate::ErrorKind::Trimmed) if checkpoints have released the segment that it is in.
-    /// - [`Closed`](crate::ErrorKind::Closed) once the log is.
-    /// - [`Unsupported`](crate::ErrorKind::Unsupported) at a record of a later format.
-    /// - [`Io`](crate::ErrorKind::Io), also if there is no memory for the record.
+    /// - [`Damaged`](ErrorKind::Damaged), with the file, offset and LSN.
+    /// - [`Trimmed`](ErrorKind::Trimmed) if checkpoints have released the segment that it is in.
+    /// - [`Closed`](ErrorKind::Closed) once the log is.
+    /// - [`Unsupported`](ErrorKind::Unsupported) at a record of a later format.
+    /// - [`Io`](ErrorKind::Io), also if there is no memory for the record.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        let Some(header) = self.advance(true)? else { return Ok(None) };
+        let header = loop {
+            match self.step(true)? {
+                None => return Ok(None),
+                Some(header) if header.tag == Tag::PADDING => {}
+                Some(header) => break header,
+            }
+        };
         Ok(Some(Record {
             data: self.scanner.payload(&header),
             lsn: header.lsn,
@@ -87,26 +109,78 @@ impl Reader {
         self.scanner.position()
     }
 
-    /// Moves past the next data record, and holds its payload if asked to `load` it.
+    /// Blocks until there is more to read, and tells whether that was within `timeout`.
+    ///
+    /// What came may be only padding, so [`next_record`](Self::next_record) can still give `None`.
+    /// A reader from `replay` reads on past its original end after this.
+    ///
+    /// # Errors
+    /// - [`Closed`](ErrorKind::Closed) or [`Poisoned`](ErrorKind::Poisoned) if nothing more can come.
+    /// - From [`inspect`](crate::inspect): those of `next_record`, and
+    ///   [`Unsupported`](ErrorKind::Unsupported) at the end of an archive.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        if self.position() >= self.limit {
+            match &self.origin {
+                Origin::Open { watch, .. } => {
+                    watch.wait_near(self.position().plus(1), timeout)?;
+                    self.limit = watch.end.get();
+                }
+                Origin::Outside { damage: Some(damage), .. } => return Err(damage.clone()),
+                Origin::Outside { is_archive: true, .. } => {
+                    return Err(cannot_follow("an archive"));
+                }
+                Origin::Outside { .. } => {
+                    self.limit =
+                        outside::wait_for_more(&self.scanner, timeout)?.unwrap_or(self.limit);
+                }
+            }
+        }
+        Ok(self.position() < self.limit)
+    }
+
+    /// Like [`wait`](Self::wait) with no timeout, on any runtime. Cancelling it loses nothing.
+    ///
+    /// Reading the records afterwards does block, for as long as the disk takes.
+    ///
+    /// # Errors
+    /// Those of `wait`, and [`Unsupported`](ErrorKind::Unsupported) for a reader from
+    /// [`inspect`](crate::inspect) that has caught up.
+    pub async fn wait_async(&mut self) -> Result<()> {
+        struct Waiting<'a>(&'a Watch, Place);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.wakers.leave(&mut self.1);
+            }
+        }
+        if self.position() < self.limit {
+            return Ok(());
+        }
+        let Origin::Open { watch, .. } = &self.origin else {
+            return Err(cannot_follow("an inspected log without blocking"));
+        };
+        let (mut waiting, target) = (Waiting(watch, Place::default()), self.position().plus(1));
+        std::future::poll_fn(|cx| watch.poll(&mut waiting.1, target, cx.waker())).await?;
+        self.limit = watch.end.get();
+        Ok(())
+    }
+
+    /// Moves past the next record, padding too, and holds its payload if asked to `load` it.
     #[inline(always)]
-    pub(crate) fn advance(&mut self, load: bool) -> Result<Option<Header>> {
-        loop {
-            self.check_state()?;
+    pub(crate) fn step(&mut self, load: bool) -> Result<Option<Header>> {
+        self.check_state()?;
+        if self.position() >= self.limit {
+            match &self.origin {
+                Origin::Open { watch, follows: true } => self.limit = watch.end.get(),
+                Origin::Outside { damage: Some(damage), .. } => return Err(damage.clone()),
+                _ => {}
+            }
             if self.position() >= self.limit {
-                if self.follows {
-                    self.limit = self.watch.end.get();
-                }
-                if self.position() >= self.limit {
-                    return Ok(None);
-                }
+                return Ok(None);
             }
-            let header = match self.parse(load) {
-                Ok(header) => header,
-                Err(stop) => return Err(self.explain(stop)),
-            };
-            if header.tag != Tag::PADDING {
-                return Ok(Some(header));
-            }
+        }
+        match self.parse(load) {
+            Ok(header) => Ok(Some(header)),
+            Err(stop) => Err(self.explain(stop)),
         }
     }
 
@@ -123,7 +197,9 @@ impl Reader {
 
     #[inline]
     fn check_state(&self) -> Result<()> {
-        self.watch.check_open()?;
+        if let Origin::Open { watch, .. } = &self.origin {
+            watch.check_open()?;
+        }
         let retained = self.scanner.segments().retained.get();
         if self.position() < retained { Err(Error::trimmed(self.position(), None)) } else { Ok(()) }
     }
@@ -132,8 +208,20 @@ impl Reader {
     #[cold]
     fn explain(&mut self, stop: Stop) -> Error {
         self.scanner.forget();
-        self.check_state().err().unwrap_or_else(|| self.scanner.damage(stop))
+        let scanner = &self.scanner;
+        let moved_on = match self.origin {
+            Origin::Outside { is_archive: false, .. } => {
+                outside::current_control(scanner.segments(), scanner.epoch(), scanner.position())
+                    .err()
+            }
+            _ => self.check_state().err(),
+        };
+        moved_on.unwrap_or_else(|| scanner.damage(stop))
     }
+}
+
+fn cannot_follow(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("cannot follow {what}; inspect it again later"))
 }
 
 impl fmt::Debug for Reader {

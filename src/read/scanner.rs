@@ -11,7 +11,7 @@ use crate::format::{Flaw, crc};
 use crate::lsn::Lsn;
 use crate::store::Segments;
 
-const OVERRUN: Flaw = Flaw::Invalid("a record runs past the end of the log");
+pub const OVERRUN: Flaw = Flaw::Invalid("a record runs past the end of the log");
 const BAD_PAYLOAD: Flaw = Flaw::Invalid("a record fails its checksum");
 const STALE: Flaw = Flaw::Invalid("a record is left over from an earlier epoch");
 
@@ -55,6 +55,10 @@ impl Scanner {
     #[inline]
     pub fn position(&self) -> Lsn {
         self.position
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
     pub fn seek(&mut self, position: Lsn) {
@@ -173,9 +177,9 @@ impl Scanner {
         })
     }
 
-    /// Checks that a batch starts at a position that a caller gave.
-    pub fn expect_batch_start(&mut self, limit: Lsn) -> Result<()> {
-        if self.peek_claimed(limit)?.tag.starts_batch() {
+    /// Checks that a record, or with `whole_batches` a batch, starts where a caller says.
+    pub fn expect_boundary(&mut self, limit: Lsn, whole_batches: bool) -> Result<()> {
+        if self.peek_claimed(limit)?.tag.starts_batch() || !whole_batches {
             return Ok(());
         }
         let message = "this record is in the middle of a batch; pass the start or the end of one";

@@ -32,7 +32,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn at(end: Lsn) -> Verdict {
+    pub fn at(end: Lsn) -> Verdict {
         Verdict { end, proven: end, dropped_bytes: 0, dropped_records: 0 }
     }
 }

@@ -4,13 +4,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::{COPY_OFFSETS, Control};
 use crate::format::{Flaw, SEALED_SIZE};
 use crate::vfs::{Dir, File, OpenMode, SyncKind, transfer};
 
 pub const NAME: &str = "control";
-const DRAFT: &str = "control.new";
+pub const DRAFT: &str = "control.new";
+pub const UNFINISHED_COPY: &str = "control.copying";
 
 pub struct ControlFile {
     file: Box<dyn File>,
@@ -19,16 +20,16 @@ pub struct ControlFile {
     sequences: [Option<u64>; 2],
 }
 
-pub fn create(dir: &Dir, control: &Control) -> Result<()> {
+pub fn create(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
     // Written in full, so that no later update needs space.
     let mut bytes = vec![0; COPY_OFFSETS[1] as usize + SEALED_SIZE];
     for (sequence, offset) in (1..).zip(COPY_OFFSETS) {
         bytes[offset as usize..][..SEALED_SIZE].copy_from_slice(&control.encode(sequence));
     }
-    let file = dir.open(DRAFT, OpenMode::CREATE)?;
-    write_synced(&*file, &dir.join(DRAFT), &bytes, 0, SyncKind::Full)?;
+    let file = dir.open(draft, OpenMode::CREATE)?;
+    write_synced(&*file, &dir.join(draft), &bytes, 0, SyncKind::Full)?;
     drop(file);
-    dir.rename(DRAFT, NAME)
+    dir.rename(draft, NAME)
 }
 
 fn write_synced(file: &dyn File, path: &Path, bytes: &[u8], at: u64, sync: SyncKind) -> Result<()> {
@@ -59,6 +60,19 @@ impl ControlFile {
         }
         Ok(())
     }
+}
+
+/// Reads without the lock. A writer can be in one copy and then the other, so both may look torn.
+pub fn read_control(dir: &Dir) -> Result<Control> {
+    let (file, path) = (dir.open(NAME, OpenMode::READ)?, dir.join(NAME));
+    let mut result = read(&*file, &path);
+    for _ in 0..3 {
+        result = result.or_else(|error| match error.kind() {
+            ErrorKind::Damaged => read(&*file, &path),
+            _ => Err(error),
+        });
+    }
+    result.map(|(_, control)| control)
 }
 
 /// A copy that cannot be read is an error rather than invalid: it may be the newer one.

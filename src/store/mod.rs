@@ -4,6 +4,8 @@
 //! let go of it, in both cases durably. Nothing here knows what a record is.
 
 mod control_file;
+mod copy;
+mod positions;
 mod segments;
 mod supply;
 
@@ -13,21 +15,25 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use control_file::ControlFile;
-pub use segments::{DirectIo, Handle, Segments};
+use control_file::{ControlFile, DRAFT, UNFINISHED_COPY};
+pub use control_file::{NAME as CONTROL, read_control};
+pub use copy::Draft;
+pub use positions::{Checkpoint, Slot};
+pub use segments::{DirectIo, Handle, Segments, read_header};
 pub use supply::{Fill, Prepared, Supply};
 
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::Control;
 use crate::format::segment::SegmentNo;
-use crate::vfs::{Blocks, Dir};
+use crate::vfs::{Blocks, Dir, OpenMode};
 
-const LOCK: &str = "lock";
+pub const LOCK: &str = "lock";
 
 /// The log's files in a directory. Any others are left alone.
 #[derive(Default)]
 pub struct Listing {
     pub has_control: bool,
+    pub is_unfinished_copy: bool,
     pub segments: BTreeSet<SegmentNo>,
 }
 
@@ -36,18 +42,28 @@ impl Listing {
     pub fn of(dir: &Dir) -> Result<Listing> {
         let names = dir.list()?.unwrap_or_default();
         Ok(Listing {
-            has_control: names.iter().any(|name| name == control_file::NAME),
+            has_control: names.iter().any(|name| name == CONTROL),
+            is_unfinished_copy: names.iter().any(|name| name == UNFINISHED_COPY),
             segments: names.iter().filter_map(|name| SegmentNo::parse(name)).collect(),
         })
     }
 
     /// Whether there is a log. What is left of one is an error, and never a place for a new one.
     pub fn has_log(&self, dir: &Dir) -> Result<bool> {
-        if !self.has_control && !self.segments.is_empty() {
-            let error = Error::damaged("there are segments but no control file");
-            return Err(error.in_file(dir.join(control_file::NAME)));
+        if self.has_control || self.segments.is_empty() && !self.is_unfinished_copy {
+            return Ok(self.has_control);
         }
-        Ok(self.has_control)
+        let message = if self.is_unfinished_copy {
+            "a backup or restore into this directory did not finish; run it again"
+        } else {
+            "there are segments but no control file; restore an archive into a new directory, and a \
+             damaged log from a backup"
+        };
+        Err(Error::new(ErrorKind::Damaged, message).in_file(dir.join(CONTROL)))
+    }
+
+    pub fn expect_log(&self, dir: &Dir) -> Result<()> {
+        if self.has_log(dir)? { Ok(()) } else { Err(no_log(dir)) }
     }
 }
 
@@ -100,7 +116,19 @@ impl From<UpdateError> for Error {
 impl Store {
     /// Writes a new log's control file. It appears whole or not at all.
     pub fn create(lock: &Lock, control: &Control) -> Result<()> {
-        control_file::create(&lock.dir, control)
+        control_file::create(&lock.dir, DRAFT, control)
+    }
+
+    /// Marks the directory as an unfinished copy, durably.
+    pub fn begin_copy(lock: &Lock) -> Result<()> {
+        lock.dir.open(UNFINISHED_COPY, OpenMode::CREATE)?;
+        lock.dir.sync()
+    }
+
+    /// Turns that marker into the control file, in one durable step.
+    pub fn finish_copy(lock: &Lock, control: &Control) -> Result<()> {
+        control_file::create(&lock.dir, UNFINISHED_COPY, control)?;
+        lock.dir.sync()
     }
 
     /// Changes nothing. What it reads may be in the page cache only, until the first update.

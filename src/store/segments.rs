@@ -6,11 +6,13 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::events::event;
 use crate::format::SEALED_SIZE;
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo, Stamp};
 use crate::lsn::Lsn;
@@ -44,6 +46,9 @@ pub struct Segments {
     pub retained: AtomicLsn,
     policy: DirectIo,
     fallback: OnceLock<String>,
+    reports: AtomicBool,
+    /// Reads ignore a file's header and size, and see zeros where there is nothing.
+    salvage: bool,
     /// Readers' files, most recently opened last.
     cache: Mutex<VecDeque<Handle>>,
 }
@@ -67,6 +72,8 @@ impl Segments {
             retained: AtomicLsn::new(Lsn::ZERO),
             policy,
             fallback: OnceLock::new(),
+            salvage: false,
+            reports: AtomicBool::new(false),
             cache: Mutex::default(),
         };
         match (policy, blocks.direct, usable) {
@@ -78,6 +85,19 @@ impl Segments {
             ))?,
         }
         Ok(segments)
+    }
+
+    /// For reading only, on the device that holds the file `sample`.
+    pub fn to_read(dir: &Dir, layout: Layout, sample: &str) -> Result<Arc<Segments>> {
+        let path = dir.join(sample);
+        let blocks = dir.vfs.blocks(&path).context("find the block size", &path)?;
+        Segments::new(dir, layout, DirectIo::Auto, blocks).map(Arc::new)
+    }
+
+    pub fn for_salvage(&self) -> Segments {
+        let buffered =
+            Segments::new(&self.dir, self.layout, DirectIo::Never, Blocks::new(MIN_BLOCK, None));
+        Segments { salvage: true, ..buffered.expect("buffered I/O is never refused") }
     }
 
     pub fn is_direct(&self) -> bool {
@@ -97,8 +117,18 @@ impl Segments {
             );
             return Err(Error::new(ErrorKind::Unsupported, message).in_file(&self.dir.path));
         }
-        self.fallback.get_or_init(|| reason);
+        if self.fallback.set(reason).is_ok() && self.reports.load(Relaxed) {
+            self.report_fallback();
+        }
         Ok(())
+    }
+
+    /// Reports a fallback as an event, now or whenever it happens.
+    pub fn report_fallback(&self) {
+        self.reports.store(true, Relaxed);
+        if let Some(reason) = self.fallback() {
+            event!(WARN, dir = self.dir.path, reason = reason; "fell back to buffered I/O");
+        }
     }
 
     pub fn path(&self, number: SegmentNo) -> PathBuf {
@@ -112,7 +142,7 @@ impl Segments {
     }
 
     /// Damage to a segment's file as a whole.
-    fn locate_file(&self, error: Error, number: SegmentNo) -> Error {
+    pub fn locate_file(&self, error: Error, number: SegmentNo) -> Error {
         error.in_file(self.path(number)).at_offset(0).at(self.layout.start_of(number))
     }
 
@@ -138,7 +168,7 @@ impl Segments {
     /// Opens a file to read, having checked that it is whole and is this segment of this log.
     pub fn open_checked(&self, number: SegmentNo) -> Result<(Handle, Option<Stamp>)> {
         let mut handle = self.open(number, OpenMode::READ)?;
-        let size = handle.file.size().context("find a segment's size", &self.path(number))?;
+        let size = self.size(&handle)?;
         if size != self.layout.file_size() {
             let problem = format!("a segment has {size} bytes, not {}", self.layout.file_size());
             return Err(self.locate_file(Error::damaged(problem), number));
@@ -208,11 +238,37 @@ impl Segments {
             let len = self.layout.end_of(number).since(from).min(buf.len() as u64);
             let (piece, rest) = buf.split_at_mut(len as usize);
             let offset = self.layout.file_offset(from);
-            self.read_at(&mut self.cached(number)?, piece, offset)
-                .map_err(|error| error.at(from))?;
+            let read = if self.salvage {
+                self.salvage_at(number, piece, offset)
+            } else {
+                self.read_at(&mut self.cached(number)?, piece, offset)
+            };
+            read.map_err(|error| error.at(from))?;
             (from, buf) = (from.plus(len), rest);
         }
         Ok(())
+    }
+
+    /// The same, with zeros in place of whatever lies past `end`.
+    pub fn read_until(&self, from: Lsn, buf: &mut [u8], end: Lsn) -> Result<()> {
+        let kept = end.since(from).min(buf.len() as u64) as usize;
+        self.read(from, &mut buf[..kept.next_multiple_of(self.block as usize)])?;
+        buf[kept..].fill(0);
+        Ok(())
+    }
+
+    fn salvage_at(&self, number: SegmentNo, buf: &mut [u8], offset: u64) -> Result<()> {
+        buf.fill(0);
+        let mut handle = match self.open(number, OpenMode::READ) {
+            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
+            handle => handle?,
+        };
+        let len = self.size(&handle)?.saturating_sub(offset).min(buf.len() as u64);
+        self.read_at(&mut handle, &mut buf[..len as usize], offset)
+    }
+
+    pub fn size(&self, handle: &Handle) -> Result<u64> {
+        handle.file.size().context("find a segment's size", &self.path(handle.number))
     }
 
     fn cached(&self, number: SegmentNo) -> Result<Handle> {
@@ -242,6 +298,18 @@ impl Segments {
         self.retained.raise(self.layout.start_of(oldest));
         self.cache.lock().retain(|handle| handle.number >= oldest);
     }
+}
+
+/// The header of a segment whose log is not known yet.
+pub fn read_header(dir: &Dir, number: SegmentNo) -> Result<SegmentHeader> {
+    let (name, mut block) = (number.file_name(), [0; SEALED_SIZE]);
+    let path = dir.join(&name);
+    match transfer::read_all(&*dir.open(&name, OpenMode::READ)?, &mut block, 0, 1) {
+        // What a short file lacks stays zero, and fails the checksum or the check of its size.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+        read => read.context("read a segment", &path)?,
+    }
+    SegmentHeader::decode(&block).map_err(|flaw| Error::from(flaw).in_file(path).at_offset(0))
 }
 
 fn is_refusal(error: &io::Error) -> bool {

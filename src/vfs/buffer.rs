@@ -1,6 +1,5 @@
 //! Zeroed memory that is aligned for direct I/O.
 
-use std::io;
 use std::ops::{Deref, DerefMut};
 
 use crate::error::{Error, Result};
@@ -18,10 +17,8 @@ impl AlignedBuf {
     /// Large buffers ask for huge pages, which a direct transfer pins far faster than small ones.
     pub fn new(len: usize, align: u64) -> Result<AlignedBuf> {
         let align = if len >= HUGE_PAGE { HUGE_PAGE } else { align as usize };
-        let mut memory =
-            bytemuck::try_zeroed_vec::<u8>(len.saturating_add(align)).map_err(|()| {
-                Error::io(&format!("allocate {len} bytes"), io::ErrorKind::OutOfMemory.into())
-            })?;
+        let mut memory = bytemuck::try_zeroed_vec::<u8>(len.saturating_add(align))
+            .map_err(|()| Error::out_of_memory(len))?;
         let start = memory.as_ptr().addr().wrapping_neg() % align;
         if len >= HUGE_PAGE {
             super::os::prefer_huge_pages(&mut memory[start..start + len]);

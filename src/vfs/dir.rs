@@ -41,6 +41,11 @@ impl Dir {
         Ok(self)
     }
 
+    /// Another directory on the same file system.
+    pub(crate) fn sibling(&self, path: &Path) -> Dir {
+        Dir { vfs: self.vfs.clone(), path: path.to_owned() }
+    }
+
     pub(crate) fn join(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
@@ -59,7 +64,7 @@ impl Dir {
 
     /// Makes the directory exist, durably, along with any missing parents.
     pub(crate) fn create(&self) -> Result<()> {
-        let parent = self.path.parent().map(|path| Dir { path: path.to_owned(), ..self.clone() });
+        let parent = self.path.parent().map(|path| self.sibling(path));
         let Some(parent) = parent.filter(|parent| !parent.path.as_os_str().is_empty()) else {
             return Ok(());
         };

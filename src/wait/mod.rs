@@ -7,6 +7,7 @@ pub mod primitives;
 #[cfg(feature = "sim")]
 mod steps;
 mod threads;
+mod wakers;
 mod watch;
 
 use std::io;
@@ -17,6 +18,7 @@ pub use event::{Event, Ticket};
 #[cfg(feature = "sim")]
 pub use steps::Steps;
 pub use threads::Threads;
+pub use wakers::{Place, Wakers};
 pub use watch::Watch;
 
 /// Time since the scheduler was made.

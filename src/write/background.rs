@@ -1,5 +1,5 @@
-//! The background writer: writes pages ahead, flushes what has waited too long, and settles the
-//! mark. Once that is done it has no timer, so an idle log makes no system call.
+//! The background writer: works for futures, writes pages ahead, flushes what has waited too long,
+//! and settles the mark. Once that is done it has no timer, so an idle log makes no system call.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Log;
+use super::group::Urgency;
 use super::writer::Writer;
 use crate::error::Result;
 use crate::lsn::Lsn;
@@ -50,7 +51,9 @@ impl Background {
     fn work(&self, now: Moment) -> Result<Next> {
         let log = &*self.log;
         log.watch.check_healthy()?;
+        log.group.flush(log, &log.watch, log.wanted.get(), Urgency::Gather)?;
         let next = self.keep_time(now)?;
+        let next = if log.append_handover() { Next::Again } else { next };
         // Asked again under the lock: its last holder may have written the backlog, and what has
         // been appended since is for its own flush to write.
         let has_backlog = || log.is_backlog(log.ring.published().bytes);
@@ -90,7 +93,9 @@ impl Task for Background {
             return Next::Done;
         }
         // An error has poisoned the log, which leaves nothing to do until it is closed.
-        self.work(now).unwrap_or(Next::Bell)
+        let next = self.work(now).unwrap_or(Next::Bell);
+        self.log.wake_futures();
+        next
     }
 
     fn bell(&self) -> &Event {

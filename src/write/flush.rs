@@ -2,14 +2,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use std::time::Duration;
+
 use parking_lot::MutexGuard;
 
 use super::Log;
 use super::group::{Rounds, Urgency};
+use super::ring::Refusal;
 use super::writer::Writer;
 use crate::error::{Error, ErrorKind, Result};
+use crate::events::event;
 use crate::format::record::HEADER_BYTES;
 use crate::lsn::Lsn;
+
+/// A round that takes longer than this is reported as an event.
+const SLOW_SYNC: Duration = Duration::from_millis(500);
 
 impl Log {
     /// How far the log must get to cover `lsn` and the batch that starts there. Progress is
@@ -44,8 +51,28 @@ impl Log {
         self.drain_to(self.head(), false).map(drop)
     }
 
+    /// Pads to the end of the current segment and flushes, so that the segment is finished.
+    pub fn switch_segment(&self) -> Result<Lsn> {
+        let end = self.pad(|head| {
+            let end = match head.align_up(self.segments.layout.segment_size) {
+                end if end == head => end,
+                end => end.max(head.plus(HEADER_BYTES)),
+            };
+            let is_block_end = end.offset_in(self.epoch.pad_unit) == 0;
+            let needed = if is_block_end { end } else { end.plus(self.headroom()) };
+            if self.ring.is_closed() {
+                Err(Refusal::Closed)
+            } else if needed > self.prepared.get() {
+                Err(Refusal::OutOfBounds(needed.minus(self.headroom())))
+            } else {
+                Ok(end)
+            }
+        })?;
+        self.flush_now(end).map(|()| end)
+    }
+
     /// Lets the mark move up to the durable end.
-    pub(super) fn raise_barrier(&self) -> Result<()> {
+    pub fn raise_barrier(&self) -> Result<()> {
         if self.durable {
             self.barrier.raise(self.watch.end.get());
             return Ok(());
@@ -109,7 +136,10 @@ impl Rounds for Log {
         self.drain_to(goal, true)
     }
 
-    fn note_round(&self, time: std::time::Duration) {
+    fn note_round(&self, time: Duration) {
         self.counters.flushes.record(time);
+        if time > SLOW_SYNC {
+            event!(WARN, dir = self.segments.dir.path, time = time; "a sync was slow");
+        }
     }
 }

@@ -55,7 +55,7 @@ impl Log {
         }
         let demand = self.demand.lock();
         (demand.answered >= request.number).then(|| match &demand.shortage {
-            Some((error, room)) if *room < request.need => Err(error.clone()),
+            Some((error, room)) if *room < request.need => Err(self.blame_slots(error.clone())),
             _ => Ok(()),
         })
     }
@@ -100,7 +100,7 @@ impl Keeper {
         // After the demand, so that an append is never refused for want of an earlier checkpoint.
         let (layout, control) = (log.segments.layout, log.control());
         log.segments.retire_below(control.oldest());
-        state.supply.retire_below(control.oldest());
+        state.supply.retire_below(log.oldest_needed(&control));
 
         let current = layout.segment_of(log.head());
         let needed = layout.segment_before(need).max(current);

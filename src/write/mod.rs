@@ -8,10 +8,12 @@ mod append;
 mod background;
 mod batch;
 mod flush;
+mod futures;
 mod group;
 mod keeper;
+mod lookup;
 mod pacer;
-mod recover;
+pub mod recover;
 mod retention;
 mod ring;
 mod start;
@@ -24,6 +26,7 @@ use parking_lot::Mutex;
 
 pub use append::Appended;
 pub use batch::Batch;
+pub use futures::Flush;
 pub use pacer::CommitDelay;
 pub use recover::Recovery;
 pub use start::{DEFAULT_PAGE_SIZE, Settings, start};
@@ -31,12 +34,13 @@ pub use start::{DEFAULT_PAGE_SIZE, Settings, start};
 use crate::error::{Error, Result};
 use crate::format::control::{Control, State};
 use crate::format::record::{Codec, Epoch};
+use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::stats::{Counters, Stats};
 use crate::store::{Segments, Store, UpdateError};
 use crate::sync::SyncMethod;
 use crate::wait::primitives::AtomicLsn;
-use crate::wait::{Event, Join, Watch};
+use crate::wait::{Event, Join, Wakers, Watch};
 
 /// An open log: what its callers and its two background tasks share.
 ///
@@ -47,6 +51,9 @@ pub struct Log {
     writer: Mutex<writer::Writer>,
     group: group::Group,
     demand: Mutex<keeper::Demand>,
+    handovers: futures::Handovers,
+    /// The oldest segment of each copy in progress.
+    holds: Mutex<Vec<SegmentNo>>,
 
     /// The durable end, and whether the log has failed or closed.
     pub watch: Arc<Watch>,
@@ -54,11 +61,14 @@ pub struct Log {
     written: AtomicLsn,
     /// Behind a real barrier up to here, whatever the sync method: the mark may move this far.
     barrier: AtomicLsn,
+    /// How far futures want the background writer to flush.
+    wanted: AtomicLsn,
     /// The end of the highest prepared segment.
     prepared: AtomicLsn,
 
     /// Notified when the writer lock is released, and when ring or segment space appears.
     room: Event,
+    room_wakers: Wakers,
     writer_bell: Arc<Event>,
     keeper_bell: Event,
     /// Tells the background tasks to end.
@@ -100,6 +110,7 @@ impl Log {
 
     fn notify_room(&self) {
         self.room.notify();
+        self.room_wakers.alert(Lsn::ZERO);
     }
 
     /// Why the ring is closed, if it is.
@@ -146,6 +157,7 @@ impl Log {
         self.writer.lock().close();
         self.segments.close_files();
         self.store.close();
+        self.wake_futures();
         closed
     }
 }

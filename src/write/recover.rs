@@ -132,9 +132,7 @@ fn write_piece(segments: &Segments, mut from: Lsn, to: Lsn, end: Lsn) -> Result<
     let mut buffer = AlignedBuf::new(to.since(from).min(REWRITE_PIECE) as usize, segments.block)?;
     while from < to {
         let piece = &mut buffer[..to.since(from).min(REWRITE_PIECE) as usize];
-        segments.read(from, piece)?;
-        let kept = end.since(from).min(piece.len() as u64) as usize;
-        piece[kept..].fill(0);
+        segments.read_until(from, piece, end)?;
         segments.write_at(&mut handle, [piece], segments.layout.file_offset(from))?;
         from = from.plus(piece.len() as u64);
     }

@@ -16,6 +16,7 @@ use super::ring::Ring;
 use super::writer::Writer;
 use super::{CommitDelay, Log, Recovery, recover};
 use crate::error::{Error, ErrorKind, Result};
+use crate::events::event;
 use crate::format::control::{Control, State};
 use crate::format::record::Codec;
 use crate::format::segment::{Layout, SegmentNo};
@@ -25,7 +26,7 @@ use crate::store::{self, DirectIo, Fill, Listing, Lock, Prepared, Segments, Stor
 use crate::sync::SyncMethod;
 use crate::vfs::{AlignedBuf, Blocks, Dir};
 use crate::wait::primitives::AtomicLsn;
-use crate::wait::{Event, Join, Scheduler, Task, Watch};
+use crate::wait::{Event, Join, Scheduler, Task, Wakers, Watch};
 
 pub const DEFAULT_PAGE_SIZE: u64 = 8 << 10;
 
@@ -50,6 +51,7 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
     let scheduler = dir.vfs.scheduler();
     let Opened { store, segments, supply, counters, recovery } = open(&dir, settings, &*scheduler)?;
     let (control, end) = (store.control(), recovery.end);
+    segments.report_fallback();
 
     let mut tail = AlignedBuf::new(segments.block as usize, segments.block)?;
     let tail_len = end.offset_in(segments.block) as usize;
@@ -63,17 +65,27 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
     // After a checkpoint at the end, all files but the one that holds the end are free.
     let free_files = settings.max_files(&control.layout)? - 1;
     let free_bytes = free_files.saturating_mul(control.layout.segment_size);
+    let watch = Arc::new(Watch::new(end, scheduler.clone()));
+    let writer_bell = watch.wakers.bell.clone();
+    event!(INFO, dir = dir.path, recovery = recovery; "opened the log");
+    if recovery.dropped_bytes > 0 {
+        event!(WARN, dir = dir.path, bytes = recovery.dropped_bytes; "dropped a torn tail");
+    }
     let log = Arc::new(Log {
         ring,
         writer: Mutex::new(Writer::new(drain, end, segments.block)?),
         group: Group::new(settings.commit_delay),
         demand: Mutex::default(),
-        watch: Arc::new(Watch::new(end, scheduler.clone())),
+        handovers: Mutex::default(),
+        holds: Mutex::default(),
+        watch,
+        wanted: AtomicLsn::new(end),
         written: AtomicLsn::new(end),
         barrier: AtomicLsn::new(end),
         prepared: AtomicLsn::new(control.prepared_end()),
         room: Event::default(),
-        writer_bell: Arc::default(),
+        room_wakers: Wakers::new(writer_bell.clone()),
+        writer_bell,
         keeper_bell: Event::default(),
         stopping: AtomicBool::new(false),
         store,

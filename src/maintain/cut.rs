@@ -1,0 +1,69 @@
+//! Truncation: one update of the control file, so a crash leaves the old history or the new.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::format::control::{Control, History, State};
+use crate::lsn::Lsn;
+use crate::read::{self, Verdict};
+use crate::store::{DirectIo, Listing, Lock, Segments, Store};
+use crate::vfs::{Blocks, Dir};
+use crate::write::recover;
+
+/// A log that is locked but not running.
+pub struct Closed {
+    pub store: Store,
+    pub segments: Arc<Segments>,
+    pub listing: Listing,
+    blocks: Blocks,
+}
+
+impl Closed {
+    pub fn take(dir: Dir) -> Result<Closed> {
+        let dir = dir.anchored()?;
+        Listing::of(&dir)?.expect_log(&dir)?;
+        let lock = Lock::take(&dir)?;
+        let (listing, blocks) = (Listing::of(&dir)?, lock.blocks()?);
+        let store = Store::open(lock)?;
+        let segments =
+            Arc::new(Segments::new(&dir, store.control().layout, DirectIo::Auto, blocks)?);
+        Ok(Closed { store, segments, listing, blocks })
+    }
+
+    pub fn find_end(&self) -> Result<Verdict> {
+        let control = self.store.control();
+        let past_cache = control.epoch.pad_unit > 1 && self.blocks.direct_reads_device;
+        recover::find_end(
+            &self.segments,
+            &control,
+            &self.listing,
+            past_cache.then_some(self.blocks),
+        )
+    }
+
+    pub fn new_history(&self) -> History {
+        self.segments.dir.vfs.scheduler().random().into()
+    }
+}
+
+pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
+    let log = Closed::take(dir)?;
+    let (control, verdict) = (log.store.control(), log.find_end()?);
+    let check =
+        |verdict: Verdict| read::scanner_within(&log.segments, &control, verdict.end, end, true);
+    check(verdict)?;
+    check(recover::settle(&log.segments, &control, verdict)?)?;
+    log.store.update(|control| pull_back(control, end, log.new_history()))?;
+    Ok(())
+}
+
+/// Ends the log at `end`, in a new epoch and history, with every stored position at or before it.
+pub fn pull_back(control: &mut Control, end: Lsn, history: History) -> Result<()> {
+    if control.checkpoint > end {
+        control.checkpoint = end;
+        control.note.clear();
+    }
+    control.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
+    control.history = history;
+    recover::begin_epoch(control, end, control.epoch.pad_unit, State::Closed)
+}

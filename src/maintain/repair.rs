@@ -1,0 +1,189 @@
+//! Repair: keeps the longest whole run that replay can use, and saves every file that it cuts.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::cut::{Closed, pull_back};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::control::{Control, State};
+use crate::format::segment::SegmentNo;
+use crate::lsn::Lsn;
+use crate::read::{self, Scanner};
+use crate::store::{self, Draft, Segments};
+use crate::vfs::Dir;
+
+/// A planned repair, from [`offline::repair`](crate::offline::repair).
+///
+/// Nothing has changed yet. The log stays locked until this is applied or dropped.
+#[must_use = "nothing is repaired until `apply` is called"]
+pub struct Repair {
+    log: Closed,
+    /// Reads what there is of each file, whatever its header and size. Records prove themselves.
+    salvage: Arc<Segments>,
+    damage: Option<Error>,
+    kept: Range<Lsn>,
+    dropped: Vec<Range<Lsn>>,
+    /// Retained files with a bad header or size.
+    unsound: Vec<SegmentNo>,
+}
+
+/// Passes on any error but damage.
+fn damage_of<T>(result: Result<T>) -> Result<Option<Error>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(Some(error)),
+        result => result.map(|_| None),
+    }
+}
+
+impl Repair {
+    pub(crate) fn plan(dir: Dir) -> Result<Repair> {
+        let log = Closed::take(dir)?;
+        let (control, salvage) = (log.store.control(), Arc::new(log.segments.for_salvage()));
+        let (mut damage, mut unsound) = (damage_of(log.find_end())?, Vec::new());
+        for &number in log
+            .listing
+            .segments
+            .range(control.oldest()..)
+            .filter(|&&number| number <= control.highest)
+        {
+            if let Some(error) = damage_of(log.segments.open_checked(number))? {
+                damage.get_or_insert(error);
+                unsound.push(number);
+            }
+        }
+
+        let tally = |from| read::tally(&salvage, control.epoch, from..control.mark, &mut |_| {});
+        let (mut first, mut dropped) = (control.first(), Vec::new());
+        let mut whole = tally(first)?;
+        damage = damage.or(whole.damage.clone());
+        // Only slots want what lies before the checkpoint. Losing that beats losing all after it.
+        if whole.end < control.checkpoint {
+            dropped.push(first..control.checkpoint);
+            first = control.checkpoint;
+            whole = tally(first)?;
+        }
+
+        let mut end = whole.end;
+        let last_file =
+            log.listing.segments.last().map_or(control.highest, |&last| last.max(control.highest));
+        let limit = if control.state == State::Open {
+            control.layout.end_of(last_file)
+        } else {
+            control.mark
+        };
+        if end == control.mark {
+            end = read::whole_until(&salvage, control.epoch, end..limit)?;
+        }
+        let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound };
+        if repair.damage.is_some() {
+            let reach = repair.last_trace(&control, end.max(control.mark)..limit)?;
+            repair.dropped.extend((end < reach).then_some(end..reach));
+        }
+        Ok(repair)
+    }
+
+    /// How far into `range` records of the current epoch can be made out.
+    fn last_trace(&self, control: &Control, range: Range<Lsn>) -> Result<Lsn> {
+        let (layout, mut reach) = (control.layout, range.start);
+        for &number in self.log.listing.segments.range(layout.segment_of(range.start)..) {
+            let mut scanner = Scanner::new(
+                self.salvage.clone(),
+                control.epoch,
+                reach.max(layout.start_of(number)),
+            );
+            while let Some(header) = scanner.search(range.end.min(layout.end_of(number.next())))? {
+                reach = header.end();
+                scanner.seek(reach);
+            }
+        }
+        Ok(reach)
+    }
+
+    /// The first damage that was found. With none, [`apply`](Self::apply) does nothing.
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.as_ref()
+    }
+
+    /// What the repaired log will hold.
+    pub fn kept(&self) -> Range<Lsn> {
+        self.kept.clone()
+    }
+
+    /// What it will lose, as far as that can still be made out: all from the damage on or, for
+    /// damage before the checkpoint, all up to the checkpoint. Nothing, if only a file's header or
+    /// unused part was bad.
+    pub fn dropped(&self) -> &[Range<Lsn>] {
+        &self.dropped
+    }
+
+    /// Repairs the log and gives it a new history. Slots move into what is kept.
+    ///
+    /// First it copies every file that loses anything into a new directory inside the log's, and it
+    /// gives that directory. It is safe to crash: plan and apply again.
+    ///
+    /// # Errors
+    /// [`Full`](ErrorKind::Full) if there is no space for those copies, and [`Io`](ErrorKind::Io).
+    pub fn apply(self) -> Result<Option<PathBuf>> {
+        if self.damage.is_none() {
+            return Ok(None);
+        }
+        let (store, control) = (&self.log.store, self.log.store.control());
+        let (layout, Range { start: first, end }) = (control.layout, self.kept.clone());
+        let saved = self.save(&control)?;
+        // Mending a file can hide the damage, so the history changes before that can happen.
+        store.update(|control| {
+            control.history = self.log.new_history();
+            Ok(())
+        })?;
+
+        // Copying a segment also makes it durable, which those past the mark may not be.
+        let (dir, unproven) = (&self.salvage.dir, control.mark.min(end));
+        for number in layout.segment_of(first).through(layout.segment_before(end)) {
+            let is_sound =
+                self.log.listing.segments.contains(&number) && !self.unsound.contains(&number);
+            if !is_sound || unproven < end && number >= layout.segment_of(unproven) {
+                let draft = Draft::of_segment(&self.salvage, (number, None), end, dir)?;
+                self.log.segments.close_files();
+                draft.publish()?;
+            }
+        }
+        dir.sync()?;
+        let tail = read::tally(&self.log.segments, control.epoch, unproven..end, &mut |_| {})?;
+        tail.damage.map_or(Ok(()), Err)?;
+
+        store.update(|control| {
+            control.slots.values_mut().for_each(|slot| *slot = first.max(*slot));
+            control.highest = layout.segment_before(end);
+            pull_back(control, end, self.log.new_history())
+        })?;
+        Ok(Some(saved.path))
+    }
+
+    fn save(&self, control: &Control) -> Result<Dir> {
+        let (dir, layout) = (&self.salvage.dir, control.layout);
+        let saved = dir.sibling(&dir.join(&format!("cut-{}", control.history)));
+        let is_cut = |&&number: &&SegmentNo| {
+            self.unsound.contains(&number)
+                || self.kept.end < layout.end_of(number)
+                || control.first() < self.kept.start && layout.start_of(number) < self.kept.start
+        };
+        let segments = self.log.listing.segments.range(control.oldest()..).filter(is_cut);
+        saved.create()?;
+        for name in segments.map(|number| number.file_name()).chain([store::CONTROL.to_owned()]) {
+            Draft::of_file(dir, &name, &saved)?.publish()?;
+        }
+        saved.sync().map(|()| saved)
+    }
+}
+
+impl fmt::Debug for Repair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Repair")
+            .field("damage", &self.damage)
+            .field("kept", &self.kept)
+            .field("dropped", &self.dropped)
+            .finish_non_exhaustive()
+    }
+}

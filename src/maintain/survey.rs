@@ -1,0 +1,219 @@
+//! A log or an archive, seen from outside: no lock is taken and nothing is written.
+//!
+//! A writer may be at work, so bad bytes count as damage only if the control file, read again
+//! afterwards, still vouches for them.
+
+use std::sync::Arc;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::control::{Control, State};
+use crate::format::record::Epoch;
+use crate::format::segment::{SegmentNo, Stamp};
+use crate::lsn::Lsn;
+use crate::read::{self, Reader, Scanner, Verdict};
+use crate::store::{self, Listing, Segments};
+use crate::vfs::Dir;
+
+/// How often to start again on a log that keeps overtaking the survey.
+const MOST_TRIES: u32 = 50;
+
+/// What a directory holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// A log that is being written, or whose writer crashed.
+    Open,
+    /// A log that was closed cleanly.
+    Closed,
+    /// A backup that has not been opened for writing.
+    Backup,
+    /// An archive of finished segments.
+    Archive,
+}
+
+/// What a verification read. Every record in it passed every check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Where it started.
+    pub first: Lsn,
+    /// Where it ended.
+    pub end: Lsn,
+    /// How many records it read.
+    pub records: u64,
+    /// How many bytes of data they hold.
+    pub data_bytes: u64,
+    /// How far a torn tail reaches past `end`. That is no damage: opening the log drops it. On a
+    /// live log it is a write in progress.
+    pub torn_bytes: u64,
+}
+
+pub struct Survey {
+    pub segments: Arc<Segments>,
+    /// For an archive, made up from its stamps.
+    pub control: Control,
+    pub status: Status,
+    pub verdict: Verdict,
+    /// What lies past the verdict's end, if that is not just a torn tail.
+    pub damage: Option<Error>,
+    pub files: u64,
+}
+
+impl Survey {
+    pub fn of(dir: Dir) -> Result<Survey> {
+        let dir = dir.anchored()?;
+        let listing = Listing::of(&dir)?;
+        if let (false, false, Some(&first)) =
+            (listing.has_control, listing.is_unfinished_copy, listing.segments.first())
+        {
+            let header = store::read_header(&dir, first)?;
+            if let Some(stamp) = header.stamp {
+                return Survey::of_archive(
+                    Segments::to_read(&dir, header.layout, &first.file_name())?,
+                    &listing,
+                    stamp,
+                );
+            }
+        }
+        listing.expect_log(&dir)?;
+        let mut tries = 0;
+        loop {
+            let survey = Survey::of_log(&dir, listing.segments.len() as u64)?;
+            let Some(damage) = &survey.damage else { return Ok(survey) };
+            tries += 1;
+            match survey.check_unchanged(damage.lsn().unwrap_or(survey.verdict.end)) {
+                Ok(()) => return Ok(survey),
+                Err(error) if tries == MOST_TRIES => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn of_log(dir: &Dir, files: u64) -> Result<Survey> {
+        let control = store::read_control(dir)?;
+        let segments = Segments::to_read(dir, control.layout, store::CONTROL)?;
+        let mut tail = control.layout.segment_of(control.mark).through(control.highest);
+        let judged = tail
+            .try_for_each(|number| segments.open_checked(number).map(drop))
+            .and_then(|()| read::judge(&segments, &control));
+        let (verdict, damage) = match judged {
+            Ok(verdict) => (verdict, None),
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                let limit = if control.state == State::Open {
+                    control.prepared_end()
+                } else {
+                    control.mark
+                };
+                let tally =
+                    read::tally(&segments, control.epoch, control.mark..limit, &mut |_| {})?;
+                (Verdict { end: tally.end, ..Verdict::at(control.mark) }, Some(error))
+            }
+            Err(error) => return Err(error),
+        };
+        let status = match control.state {
+            State::Open => Status::Open,
+            State::Closed => Status::Closed,
+            State::Backup => Status::Backup,
+        };
+        Ok(Survey { segments, control, status, verdict, damage, files })
+    }
+
+    /// An archive ends with its last whole batch. The rest of that segment starts a later one.
+    fn of_archive(segments: Arc<Segments>, listing: &Listing, oldest: Stamp) -> Result<Survey> {
+        let (layout, numbers) = (segments.layout, &listing.segments);
+        let (first, last) = (*numbers.first().expect("listed"), *numbers.last().expect("listed"));
+        let limit = layout.end_of(last);
+        let (mut epoch, mut last_boundary) = (oldest.epoch, oldest.first);
+        for number in first.through(last) {
+            let stamp = archived_stamp(&segments, listing, number, oldest)?;
+            epoch = epoch.max(stamp.epoch);
+            if stamp.first <= limit {
+                last_boundary = last_boundary.max(stamp.first);
+            }
+        }
+        let epoch = Epoch { number: epoch, start: Lsn::LIMIT, pad_unit: 1 };
+        let tally = read::tally(&segments, epoch, last_boundary..limit, &mut |_| {})?;
+        let empty = Control::empty(layout, oldest.history, epoch.number, oldest.first);
+        Ok(Survey {
+            segments,
+            control: Control { epoch, mark: tally.end, highest: last, ..empty },
+            status: Status::Archive,
+            verdict: Verdict::at(tally.end),
+            damage: tally.damage.filter(|_| !tally.overran),
+            files: numbers.len() as u64,
+        })
+    }
+
+    /// Fails if a writer has since restarted the log, or released the segment that holds `lsn`.
+    pub fn check_unchanged(&self, lsn: Lsn) -> Result<()> {
+        match self.status {
+            Status::Archive => Ok(()),
+            _ => read::current_control(&self.segments, self.control.epoch, lsn).map(drop),
+        }
+    }
+
+    pub fn reader(&self, from: Lsn) -> Result<Reader> {
+        let scanner = self.scanner_at(from, false)?;
+        let is_archive = self.status == Status::Archive;
+        Ok(Reader::from_outside(scanner, self.verdict.end, self.damage.clone(), is_archive))
+    }
+
+    /// A scanner at `lsn`, once that is known to be a boundary.
+    pub fn scanner_at(&self, lsn: Lsn, whole_batches: bool) -> Result<Scanner> {
+        let found = read::scanner_within(
+            &self.segments,
+            &self.control,
+            self.verdict.end,
+            lsn,
+            whole_batches,
+        );
+        found.map_err(|error| {
+            self.check_unchanged(lsn.max(self.control.first())).err().unwrap_or(error)
+        })
+    }
+
+    /// Checks every record, and tells `progress` how many bytes of how many are done.
+    pub fn verify(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Verified> {
+        let (start, end) = (self.control.first(), self.verdict.end);
+        let mut report = |at: Lsn| progress(at.since(start), end.since(start));
+        let mut first = start;
+        loop {
+            let tally = read::tally(&self.segments, self.control.epoch, first..end, &mut report)?;
+            let Some(damage) = tally.damage else {
+                report(end);
+                let (records, data_bytes, torn_bytes) =
+                    (tally.records, tally.data_bytes, self.verdict.dropped_bytes);
+                let verified = Verified { first, end, records, data_bytes, torn_bytes };
+                return self.damage.clone().map_or(Ok(verified), Err);
+            };
+            // Overtaken by a checkpoint: what the log still keeps is what there is to verify.
+            match self.check_unchanged(tally.end) {
+                Ok(()) => return Err(damage),
+                Err(error) if error.kind() != ErrorKind::Trimmed => return Err(error),
+                Err(_) => first = store::read_control(&self.segments.dir)?.first().min(end),
+            }
+        }
+    }
+}
+
+fn archived_stamp(
+    segments: &Segments,
+    listing: &Listing,
+    number: SegmentNo,
+    oldest: Stamp,
+) -> Result<Stamp> {
+    let problem = if listing.segments.contains(&number) {
+        match segments.open_checked(number)?.1 {
+            Some(stamp) if stamp.history == oldest.history => return Ok(stamp),
+            Some(stamp) => format!(
+                "the archive holds two histories, {} and {}; move one to a directory of its own",
+                oldest.history, stamp.history
+            ),
+            None => "the archive holds a segment that was not archived; move it away".to_owned(),
+        }
+    } else {
+        "the archive has a gap; put the missing segment back, or move away those before or after it"
+            .to_owned()
+    };
+    Err(segments.locate_file(Error::new(ErrorKind::Damaged, problem), number))
+}

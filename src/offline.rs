@@ -1,0 +1,56 @@
+//! Changing a log that is not open.
+//!
+//! Each of these can give an LSN a new meaning, so each starts a new [`History`](crate::History),
+//! and none works beside an open [`Wal`](crate::Wal). Each is safe to crash and to run again.
+
+#[cfg(doc)]
+use crate::error::ErrorKind::*;
+use crate::error::Result;
+use crate::lsn::Lsn;
+use crate::maintain;
+pub use crate::maintain::Repair;
+use crate::vfs::Dir;
+
+/// Drops everything from `end` on, atomically. `end` is the start or the end of a batch.
+///
+/// Slots past it move back to it. So does the checkpoint, which then loses its note.
+///
+/// # Errors
+/// - [`InvalidLsn`] or [`Trimmed`] for any other position, and nothing changes.
+/// - [`NotFound`] if there is no log, and those of [`Wal::open`](crate::Wal::open).
+pub fn truncate(dir: impl Into<Dir>, end: Lsn) -> Result<()> {
+    maintain::truncate(dir.into(), end)
+}
+
+/// Reads the whole log and plans its repair, changing nothing. The plan tells what would be lost.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # pagewal::Wal::open(&dir)?;
+/// let repair = pagewal::offline::repair(&dir)?;
+/// if let Some(damage) = repair.damage() {
+///     eprintln!("{damage}; dropping {:?}", repair.dropped());
+///     repair.apply()?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// - [`Damaged`] if the control file is missing or both its copies are bad. That cannot be repaired.
+/// - [`NotFound`], [`Locked`], [`Unsupported`] and [`Io`].
+pub fn repair(dir: impl Into<Dir>) -> Result<Repair> {
+    Repair::plan(dir.into())
+}
+
+/// Makes a new log in `dir` from `source`, an archive or a backup, and gives its end.
+///
+/// The log holds everything before `end`, which is the start or the end of a batch; with `None`,
+/// every whole batch. From an archive, replay starts at its first record. `source` is only read.
+///
+/// # Errors
+/// - [`InvalidLsn`] or [`Trimmed`] for any other position.
+/// - [`AlreadyExists`] if `dir` holds an archive or a log, other than the very one asked for.
+/// - Those of [`inspect::verify`](crate::inspect::verify) for `source`, and [`Full`].
+pub fn restore(source: impl Into<Dir>, dir: impl Into<Dir>, end: Option<Lsn>) -> Result<Lsn> {
+    maintain::restore(source.into(), dir.into(), end)
+}

@@ -1,0 +1,46 @@
+//! The positions that a log stores, as callers see them.
+
+use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
+use crate::lsn::Lsn;
+
+/// Where replay starts. See [`Wal::last_checkpoint`](crate::Wal::last_checkpoint).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// Its position. Before the first checkpoint, that is the start of the log.
+    pub lsn: Lsn,
+    /// The bytes that were stored with it; empty if none were.
+    pub note: Vec<u8>,
+}
+
+impl Checkpoint {
+    /// The most bytes that a note can have.
+    pub const MAX_NOTE: usize = MAX_NOTE;
+
+    pub(crate) fn of(control: &Control) -> Checkpoint {
+        Checkpoint { lsn: control.checkpoint, note: control.note.clone() }
+    }
+}
+
+/// A named position from which the log keeps its records. See
+/// [`Wal::create_slot`](crate::Wal::create_slot).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Slot {
+    /// Its name.
+    pub name: String,
+    /// Its position.
+    pub lsn: Lsn,
+}
+
+impl Slot {
+    /// The most bytes that a name can have.
+    pub const MAX_NAME: usize = MAX_SLOT_NAME;
+
+    /// The most slots that a log can have.
+    pub const MAX_COUNT: usize = MAX_SLOTS;
+
+    pub(crate) fn all_of(control: &Control) -> Vec<Slot> {
+        control.slots.iter().map(|(name, &lsn)| Slot { name: name.clone(), lsn }).collect()
+    }
+}
