@@ -103,6 +103,8 @@ impl Task for Background {
     }
 
     fn is_blocked(&self) -> bool {
-        self.log.writer.is_locked() || self.log.group.is_busy()
+        // A committer that a failure wakes leaves the group without giving up its watch.
+        let log = &self.log;
+        log.watch.check_healthy().is_ok() && (log.writer.is_locked() || log.group.is_busy())
     }
 }
