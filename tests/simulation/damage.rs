@@ -1,0 +1,78 @@
+//! Flips a bit of a record that is provably durable, demands an error that locates it, and flips it
+//! back so that the run can go on.
+
+use std::path::PathBuf;
+
+use pagewal::{Error, ErrorKind, Lsn};
+
+use crate::model::{Checked, Entry, ensure};
+use crate::world::World;
+
+impl World<'_> {
+    /// For use straight after a power cut, when nothing is cached that the flip could make durable.
+    pub fn damage(&mut self) -> Checked {
+        let model = &self.model;
+        let vouched =
+            model.records.range(model.opened..model.durable).map(|(_, e)| e.vouches).max();
+        let proven = vouched.unwrap_or_default().max(model.opened);
+        let first = model.attempted.iter().fold(model.checkpoint, |a, b| a.max(*b));
+        // Half the time above the last open's mark, where only a later record can vouch for it.
+        let from = if self.rng.bool() { first.max(model.opened) } else { first };
+        let victim = model.pick(&mut self.rng, from).filter(|entry| entry.end <= proven);
+        let Some(victim) = victim else { return Ok(()) };
+
+        let at = self.rng.u64(u64::from(victim.lsn)..victim.end.into());
+        self.faults.note(|| format!("flip a bit at {}", Lsn::from(at)));
+        self.flip(at);
+        let error = self.find_damage(victim)?;
+        let place = error.lsn().map(|lsn| self.locate(lsn.into()));
+        let located = error.lsn() == Some(victim.lsn)
+            && error.path().zip(place).is_some_and(|(path, (file, offset))| {
+                path.ends_with(file) && error.offset() == Some(offset)
+            });
+        let exact = error.kind() == ErrorKind::Damaged && located;
+        ensure!(5, exact, "damage at {} was reported as: {error}", victim.lsn);
+        self.flip(at);
+        Ok(())
+    }
+
+    fn find_damage(&mut self, victim: Entry) -> Checked<Error> {
+        let wal = match self.open_unchecked() {
+            Ok(wal) => wal,
+            Err(error) => {
+                self.tally.add("damage found by open", 1);
+                return Ok(error);
+            }
+        };
+        let lsn = victim.lsn;
+        ensure!(5, wal.recovery().end > lsn, "damage at {lsn} was dropped as a torn tail");
+        self.accept(&wal)?;
+        let mut reader = wal.replay().unwrap();
+        let error = loop {
+            match reader.next_record() {
+                Err(error) => break error,
+                Ok(record) => {
+                    let before = record.is_some_and(|record| record.lsn() < lsn);
+                    ensure!(2, before, "reading went past damage at {lsn}");
+                }
+            }
+        };
+        self.tally.add("damage found by reading", 1);
+        self.exit(Some(wal)).map(|()| error)
+    }
+
+    fn locate(&self, lsn: u64) -> (PathBuf, u64) {
+        let name = format!("{:016x}.wal", lsn / self.shape.segment);
+        (PathBuf::from(self.shape.dir).join(name), self.shape.page + lsn % self.shape.segment)
+    }
+
+    fn flip(&mut self, lsn: u64) {
+        let (path, offset) = self.locate(lsn);
+        // A missing or short file is for the open that follows to complain of.
+        let Ok(mut bytes) = self.disk.read_file(&path) else { return };
+        if let Some(byte) = bytes.get_mut(offset as usize) {
+            *byte ^= 1 << (lsn % 8);
+            self.disk.write_file(&path, &bytes).unwrap();
+        }
+    }
+}

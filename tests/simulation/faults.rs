@@ -1,0 +1,143 @@
+//! Strikes I/O calls according to a plan, and remembers what the log has been put through.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use fastrand::Rng;
+use pagewal::sim::{Call, Fault, Op, SimDisk};
+use pagewal::vfs::SyncKind;
+
+/// The worst that has happened since the log was opened, and so the most that it may complain of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Harm {
+    #[default]
+    None,
+    /// A new file was denied space: `Full`, and nothing worse.
+    NoRoom,
+    /// Some call failed. The log may stop.
+    Error,
+    /// A write or sync failed. The log must stop.
+    Fatal,
+}
+
+/// Which calls count towards a strike. Rare calls would otherwise be struck rarely.
+#[derive(Clone, Copy, Debug)]
+pub enum Aim {
+    Any,
+    Writes,
+    Syncs,
+    Control,
+    Names,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Strike {
+    pub aim: Aim,
+    /// How many such calls to let through first.
+    pub after: u64,
+    /// `None` empties the page cache instead.
+    pub fault: Option<Fault>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub plan: Vec<Strike>,
+    pub harm: Harm,
+    /// The log cannot fall back to buffered I/O.
+    pub needs_direct: bool,
+    /// What was only written may be gone.
+    pub cache_lost: bool,
+    pub struck: Vec<Fault>,
+    pub trace: Option<Vec<String>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Faults(Arc<Mutex<State>>);
+
+impl Strike {
+    pub fn at(after: u64, fault: Fault) -> Strike {
+        Strike { aim: Aim::Any, after, fault: Some(fault) }
+    }
+
+    /// One that is likely to land within `calls` calls.
+    pub fn random(rng: &mut Rng, calls: u64) -> Strike {
+        use Fault::*;
+        let aims =
+            [Aim::Any, Aim::Any, Aim::Any, Aim::Writes, Aim::Syncs, Aim::Control, Aim::Names];
+        let aim = rng.choice(aims).unwrap();
+        let after = rng.u64(..=if matches!(aim, Aim::Any) { calls } else { calls / 5 });
+        let fault = match rng.u8(..16) {
+            0..4 => Some(PowerCut),
+            4..8 => Some(Kill),
+            8..11 => Some(Io),
+            11 => Some(NoSpace),
+            12..15 => rng.choice([Short, Interrupted, RefuseDirect]),
+            _ => None,
+        };
+        Strike { aim, after, fault }
+    }
+}
+
+impl Aim {
+    fn covers(self, call: &Call<'_>) -> bool {
+        match self {
+            Aim::Any => true,
+            Aim::Writes => matches!(call.op, Op::Write { .. }),
+            Aim::Syncs => matches!(call.op, Op::Sync(_) | Op::SyncDir),
+            Aim::Control => call.path.ends_with("control"),
+            Aim::Names => matches!(call.op, Op::Rename | Op::Remove | Op::SyncDir | Op::Allocate),
+        }
+    }
+}
+
+impl Faults {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn note(&self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.state().trace {
+            trace.push(line());
+        }
+    }
+
+    pub fn on_call(&self, disk: &SimDisk, call: &Call<'_>) -> Option<Fault> {
+        let mut state = self.state();
+        let mut due = None;
+        state.plan.retain_mut(|strike| {
+            match (strike.aim.covers(call), strike.after) {
+                (false, _) => {}
+                (true, 0) => {
+                    due = Some(strike.fault);
+                    return false;
+                }
+                (true, _) => strike.after -= 1,
+            }
+            true
+        });
+        if let Some(trace) = &mut state.trace {
+            trace.push(format!("    {:?} {:?} {due:?}", call.path, call.op));
+        }
+        let Some(fault) = due? else {
+            disk.evict_cache();
+            return None;
+        };
+        let harm = harm(fault, call, state.needs_direct);
+        state.harm = state.harm.max(harm);
+        state.cache_lost |= fault == Fault::PowerCut || harm == Harm::Fatal;
+        state.struck.push(fault);
+        Some(fault)
+    }
+}
+
+fn harm(fault: Fault, call: &Call<'_>, needs_direct: bool) -> Harm {
+    let stores = matches!(call.op, Op::Write { .. } | Op::Sync(_) | Op::SyncDir);
+    let prepares = !call.path.ends_with("control")
+        && matches!(call.op, Op::Write { offset: 0, .. } | Op::Sync(SyncKind::Full));
+    match fault {
+        Fault::NoSpace if prepares || !stores => Harm::NoRoom,
+        Fault::Io | Fault::NoSpace if stores => Harm::Fatal,
+        Fault::Io | Fault::PowerCut | Fault::Kill => Harm::Error,
+        Fault::RefuseDirect if needs_direct => Harm::Error,
+        _ => Harm::None,
+    }
+}

@@ -1,0 +1,116 @@
+//! The real log on the simulated disk, judged against a model of what it has acknowledged.
+//!
+//! The promises that a failure names:
+//!
+//! 1. What a flush reported durable survives any crash.
+//! 2. Reading gives a gap-free run of what was appended, and nothing refused or discarded.
+//! 3. A batch is recovered whole or not at all.
+//! 4. What `open` recovers is durable.
+//! 5. Damage to durable data is a located error, and a crash is never called damage.
+//! 6. Nothing is acknowledged after a failed write or sync.
+//! 7. A full disk harms nothing, and after a checkpoint work goes on.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `PAGEWAL_CRASHES` | How many crashes the random runs go on for. |
+//! | `PAGEWAL_FIRST_SEED` | Where the seeds start; 0 by default. |
+//! | `PAGEWAL_SEED` | Replays one seed, and prints every operation and I/O call. |
+//!
+//! The long run, which prints what it exercised:
+//!
+//! ```sh
+//! PAGEWAL_CRASHES=1000000 cargo test --release --test simulation random_crashes -- --nocapture
+//! ```
+
+mod damage;
+mod exhaustive;
+mod faults;
+mod model;
+mod operations;
+mod runner;
+mod setup;
+mod tally;
+mod world;
+
+use pagewal::sync::Method;
+
+use exhaustive::{Script, explore};
+use runner::{for_seeds, number_from_env, run};
+use setup::{KIB, Shape};
+use tally::Tally;
+
+#[test]
+fn random_crashes_and_faults_break_no_promise() {
+    let crashes = number_from_env("PAGEWAL_CRASHES").unwrap_or(15_000);
+    let Some(tally) = for_seeds(crashes, |seed, tally| run(seed, |_| {}, tally)) else { return };
+    let events = [
+        "appends retried after a checkpoint",
+        "crashes in recovery",
+        "crashes on a garbling disk",
+        "crashes under a weak method",
+        "damage found by open",
+        "damage found by reading",
+        "fallbacks to buffered I/O",
+        "operations on a poisoned log",
+        "readers overtaken",
+        "records discarded",
+        "segments recycled",
+        "torn tails reported",
+        "waits for the ring",
+    ];
+    for what in operations::ALL.iter().map(|operation| operation.name).chain(events) {
+        assert!(tally.get(what) > 0 || crashes < 10_000, "never exercised: {what}");
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_trace() {
+    let trace = |seed| {
+        let mut tally = Tally::tracing();
+        run(seed, |_| {}, &mut tally).unwrap();
+        tally.trace.unwrap().split_off(1)
+    };
+    for seed in 0..5 {
+        assert!(trace(seed) == trace(seed), "seed {seed} does not replay");
+        assert!(trace(seed) != trace(seed + 1), "seed {seed} makes no difference");
+    }
+}
+
+fn garbling(padded: bool) -> impl Fn(&mut Shape) {
+    move |shape| (shape.garbling, shape.padded) = (true, Some(padded))
+}
+
+#[test]
+fn an_unpadded_log_loses_records_on_a_disk_that_garbles_rewritten_blocks() {
+    let mut failures =
+        (0..100).filter_map(|seed| run(seed, garbling(false), &mut Tally::default()).err());
+    assert!(failures.any(|message| message.starts_with("promise 1 broken")));
+}
+
+#[test]
+fn a_padded_log_loses_nothing_on_a_disk_that_garbles_rewritten_blocks() {
+    for_seeds(2000, |seed, tally| run(seed, garbling(true), tally));
+}
+
+/// One seed is thousands of crashes, so a long run gets a tenth of its count for each script.
+fn crash_everywhere(script: Script, adjust: fn(&mut Shape)) {
+    let crashes = number_from_env("PAGEWAL_CRASHES").map_or(1, |crashes| crashes / 10);
+    for_seeds(crashes, |seed, tally| explore(seed, script, adjust, tally));
+}
+
+fn small(shape: &mut Shape, padded: bool, method: Method) {
+    (shape.page, shape.segment, shape.method) = (4 * KIB, 64 * KIB, Some(method));
+    (shape.padded, shape.garbling) = (Some(padded), padded);
+}
+
+#[test]
+fn commits_survive_a_crash_at_every_call_and_at_every_call_of_recovery() {
+    let script = &["commit", "append_batch", "write_out", "commit", "checkpoint", "append"];
+    crash_everywhere(script, |shape| small(shape, true, Method::default()));
+}
+
+#[test]
+fn recycling_survives_a_crash_at_every_call_and_at_every_call_of_recovery() {
+    let script = &["append_a_segment", "append_a_segment", "checkpoint", "pause", "commit"];
+    crash_everywhere(script, |shape| small(shape, false, Method::default()));
+}

@@ -1,0 +1,153 @@
+//! What the log has said, and so what it owes. Nothing here does I/O but through a `Reader`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use pagewal::{Lsn, Record, Recovery};
+
+/// An error is a message that starts with "promise N broken".
+pub type Checked<T = ()> = Result<T, String>;
+
+macro_rules! ensure {
+    ($promise:expr, $holds:expr, $($message:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!("promise {} broken: {}", $promise, format_args!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+pub const HEADER: usize = 24;
+
+/// Bytes that no other record has, at no cost: a random piece of one pool of noise.
+pub fn payload(rng: &mut Rng, len: usize) -> &'static [u8] {
+    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut noise = vec![0; 1 << 20];
+        Rng::with_seed(0).fill(&mut noise);
+        noise
+    });
+    &NOISE[rng.u32(..(NOISE.len() - len) as u32) as usize..][..len]
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub lsn: Lsn,
+    pub end: Lsn,
+    pub batch_end: Lsn,
+    pub starts_batch: bool,
+    pub data: &'static [u8],
+    /// The log was durable up to here before this was appended, and the record says so.
+    pub vouches: Lsn,
+}
+
+#[derive(Clone, Default)]
+pub struct Model {
+    /// Every record that was accepted and that no recovery has discarded.
+    pub records: BTreeMap<Lsn, Entry>,
+    /// A failed `commit`, which may have been appended but was given no position.
+    pub doubtful: Option<&'static [u8]>,
+    /// What the last open returned.
+    pub opened: Lsn,
+    /// Must survive anything.
+    pub durable: Lsn,
+    /// Must survive a kill.
+    pub written: Lsn,
+    pub checkpoint: Lsn,
+    /// Checkpoints that failed, and so may or may not have been stored.
+    pub attempted: Vec<Lsn>,
+    /// `close` succeeded, and nothing has been tried since.
+    pub closed: bool,
+}
+
+fn after(lsn: Lsn, data: &[u8]) -> Lsn {
+    (u64::from(lsn) + (HEADER + data.len()) as u64).into()
+}
+
+impl Model {
+    pub fn append(&mut self, start: Lsn, batch: &[&'static [u8]], vouches: Lsn) {
+        let batch_end = batch.iter().fold(start, |lsn, data| after(lsn, data));
+        let mut lsn = start;
+        for &data in batch {
+            let (end, starts_batch) = (after(lsn, data), lsn == start);
+            self.records.insert(lsn, Entry { lsn, end, batch_end, starts_batch, data, vouches });
+            lsn = end;
+        }
+    }
+
+    pub fn acknowledge(&mut self, end: Lsn, durable: bool) {
+        self.written = self.written.max(end);
+        if durable {
+            self.durable = self.durable.max(end);
+        }
+    }
+
+    /// The first record at or after `lsn`.
+    pub fn next(&self, lsn: Lsn) -> Option<Entry> {
+        self.records.range(lsn..).next().map(|(_, entry)| *entry)
+    }
+
+    /// Any record that starts at or after `from`.
+    pub fn pick(&self, rng: &mut Rng, from: Lsn) -> Option<Entry> {
+        let last = self.records.range(from..).next_back()?.1;
+        self.next(rng.u64(u64::from(from)..=last.lsn.into()).into())
+    }
+
+    pub fn check_boundary(&self, what: &str, end: Lsn) -> Checked {
+        let before = self.records.range(..end).next_back();
+        let whole = before.is_none_or(|(_, entry)| entry.batch_end <= end);
+        ensure!(3, whole, "{what}, {end}, is inside a batch");
+        Ok(())
+    }
+
+    /// Checks the record that a reader gave after standing at `position`.
+    pub fn check_record(&mut self, position: Lsn, record: &Record<'_>) -> Checked<Entry> {
+        let lsn = record.lsn();
+        if !self.records.contains_key(&lsn)
+            && let Some(data) = self.doubtful.take_if(|data| *data == record.data())
+        {
+            self.append(lsn, &[data], Lsn::ZERO);
+        }
+        let known = self.records.get(&lsn).is_some_and(|entry| entry.data == record.data());
+        ensure!(2, known, "the record read at {lsn} was refused, discarded or never appended");
+        let entry = self.records[&lsn];
+        let follows = self.next(position).is_some_and(|next| next.lsn == lsn);
+        ensure!(2, follows && record.end() == entry.end, "reading went from {position} to {lsn}");
+        let agrees = record.ends_batch() == (entry.end == entry.batch_end);
+        ensure!(3, agrees, "the record at {lsn} is wrong about the end of its batch");
+        Ok(entry)
+    }
+
+    /// Checks a reader that stopped at `position` and had to get to `end`.
+    pub fn check_caught_up(&self, position: Lsn, end: Lsn) -> Checked {
+        let missed = self.next(position).is_some_and(|entry| entry.lsn < end);
+        ensure!(2, !missed, "reading stopped at {position}, short of {end}");
+        self.check_boundary("where reading stopped", position)
+    }
+
+    /// Judges what an open returned, and takes it as the new truth. `cache_lost` tells of a power
+    /// cut or a failed write or sync since the last one. Gives how many records were discarded.
+    pub fn recover(&mut self, recovery: &Recovery, cache_lost: bool) -> Checked<usize> {
+        let (end, Model { opened, durable, written, .. }) = (recovery.end, &*self);
+        ensure!(4, !recovery.created || *opened == Lsn::ZERO, "the whole log has vanished");
+        ensure!(4, end >= *opened, "an open returned {opened}, and a later one only {end}");
+        ensure!(1, end >= *durable, "{durable} was durable, but the log ends at {end}");
+        ensure!(1, cache_lost || end >= *written, "{written} was written, but a kill left {end}");
+        let quiet = recovery.clean && recovery.dropped_bytes == 0;
+        ensure!(5, quiet || !self.closed, "a closed log was reported as {recovery:?}");
+        self.check_boundary("the recovered end", end)?;
+        (self.opened, self.durable, self.written, self.closed) = (end, end, end, false);
+        Ok(self.records.split_off(&end).len())
+    }
+
+    /// Judges the checkpoint that an open returned.
+    pub fn recover_checkpoint(&mut self, found: Lsn) -> Checked {
+        let stored = self.checkpoint;
+        let known = found == stored || stored == Lsn::ZERO || self.attempted.contains(&found);
+        ensure!(1, known, "the checkpoint was {stored}, but replay starts at {found}");
+        self.checkpoint = found;
+        self.attempted.clear();
+        Ok(())
+    }
+}

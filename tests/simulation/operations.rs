@@ -1,0 +1,274 @@
+//! What a caller can do to an open log, each with what its result commits the log to.
+//!
+//! An operation joins the random runs, and can be named in a script, by being listed in [`ALL`].
+
+use std::io::IoSlice;
+use std::time::Duration;
+
+use pagewal::{Appended, Batch, ErrorKind, Lsn, Wal};
+
+use crate::faults::Harm;
+use crate::model::{Checked, ensure, payload};
+use crate::world::World;
+
+pub struct Operation {
+    pub name: &'static str,
+    weight: u32,
+    run: fn(&mut World<'_>, &Wal) -> Checked,
+}
+
+macro_rules! operations {
+    ($($weight:literal $run:path,)+) => {
+        &[$(Operation { name: stringify!($run), weight: $weight, run: $run }),+]
+    };
+}
+
+pub const ALL: &[Operation] = operations![
+    16 append,
+    3 append_vectored,
+    8 append_batch,
+    2 append_a_segment,
+    14 commit,
+    6 flush,
+    3 flush_all,
+    5 write_out,
+    8 checkpoint,
+    1 misplace_a_checkpoint,
+    1 replay,
+    2 read_from,
+    3 follow,
+    3 pause,
+    2 idle,
+    1 evict_cache,
+];
+
+impl World<'_> {
+    pub fn pick_operation(&mut self) -> &'static Operation {
+        let mut ticket = self.rng.u32(..ALL.iter().map(|operation| operation.weight).sum::<u32>());
+        let drawn = |operation: &&Operation| {
+            ticket.checked_sub(operation.weight).map(|rest| ticket = rest).is_none()
+        };
+        ALL.iter().find(drawn).unwrap()
+    }
+
+    pub fn perform(&mut self, wal: &Wal, operation: &Operation) -> Checked {
+        self.faults.note(|| format!("{} at {wal:?}", operation.name));
+        self.tally.add(operation.name, 1);
+        let stopped_at = (self.harm() == Harm::Fatal).then(|| wal.durable_end());
+        (operation.run)(self, wal)?;
+        if let Some(end) = stopped_at {
+            let moved = wal.durable_end() > end;
+            ensure!(6, !moved, "the durable end moved past {end} after a failed write or sync");
+            let flushed = wal.end_lsn() > end && wal.flush_all().is_ok();
+            ensure!(6, !flushed, "a flush succeeded after a failed write or sync");
+            let refused = wal.append(b"").is_err_and(|error| error.kind() == ErrorKind::Poisoned);
+            ensure!(6, refused, "the log is not poisoned after a failed write or sync");
+            self.tally.add("operations on a poisoned log", 1);
+        }
+        self.observe(wal)
+    }
+
+    pub fn record(&mut self) -> &'static [u8] {
+        let len = self.shape.record_len(&mut self.rng, &self.setup);
+        payload(&mut self.rng, len)
+    }
+
+    /// Makes one append of `records` by `call`. A full log is made to prove that it can go on.
+    pub fn append_by(
+        &mut self,
+        wal: &Wal,
+        records: &[&'static [u8]],
+        mut call: impl FnMut() -> pagewal::Result<Appended>,
+    ) -> Checked<Option<Appended>> {
+        let vouches = if self.setup.is_durable() { wal.durable_end() } else { Lsn::ZERO };
+        let mut result = call();
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full) {
+            self.tally.add("appends refused as full", 1);
+            // Only `max_size` tells beforehand of what can never fit.
+            let size: usize = records.iter().map(|data| data.len()).sum();
+            let fits = self.setup.capacity.is_none() || size as u64 <= self.shape.segment / 2;
+            if fits && self.rng.bool() && self.make_room(wal)? {
+                result = call();
+                let failed = result.is_err() && self.harm() == Harm::None;
+                ensure!(7, !failed, "a checkpoint at the end made no room: {result:?}");
+                self.tally.add("appends retried after a checkpoint", 1);
+            }
+        }
+        let appended = self.outcome(result)?;
+        if let Some(appended) = appended {
+            self.model.append(appended.lsn, records, vouches);
+        }
+        Ok(appended)
+    }
+
+    fn make_room(&mut self, wal: &Wal) -> Checked<bool> {
+        Ok(self.outcome(wal.flush_all())?.is_some() && self.checkpoint_at(wal, wal.end_lsn())?)
+    }
+
+    fn checkpoint_at(&mut self, wal: &Wal, lsn: Lsn) -> Checked<bool> {
+        self.model.attempted.push(lsn);
+        let stored = self.outcome(wal.checkpoint(lsn))?.is_some();
+        if stored {
+            self.model.checkpoint = self.model.checkpoint.max(lsn);
+            self.model.acknowledge(lsn, true);
+        }
+        Ok(stored)
+    }
+
+    /// A position to flush, and the end that a flush of it must reach.
+    pub fn pick_target(&mut self, wal: &Wal) -> (Lsn, Lsn) {
+        let entry = self.model.pick(&mut self.rng, wal.durable_end());
+        entry.map_or((wal.end_lsn(), wal.end_lsn()), |entry| (entry.lsn, entry.batch_end))
+    }
+
+    /// The start of a batch at or after `from`, or the end of the log.
+    pub fn pick_boundary(&mut self, wal: &Wal, from: Lsn) -> Lsn {
+        match self.model.pick(&mut self.rng, from).filter(|_| self.rng.u8(..4) > 0) {
+            Some(entry) if entry.starts_batch => entry.lsn,
+            Some(entry) => entry.batch_end,
+            None => wal.end_lsn(),
+        }
+    }
+
+    pub fn flushed(&mut self, wal: &Wal, result: pagewal::Result<()>, end: Lsn) -> Checked {
+        if self.outcome(result)?.is_some() {
+            ensure!(1, wal.durable_end() >= end, "a flush returned before {end} was durable");
+        }
+        Ok(())
+    }
+}
+
+fn append(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let data = world.record();
+    world.append_by(wal, &[data], || wal.append(data)).map(drop)
+}
+
+fn append_vectored(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let data = world.record();
+    let (left, right) = data.split_at(world.rng.u32(..=data.len() as u32) as usize);
+    let parts = [left, &[], right].map(IoSlice::new);
+    world.append_by(wal, &[data], || wal.append_vectored(&parts)).map(drop)
+}
+
+pub fn batch_of(records: &[&[u8]]) -> Batch {
+    let mut batch = Batch::new();
+    records.iter().for_each(|data| batch.push(data));
+    batch
+}
+
+fn append_batch(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let records: Vec<_> = (0..world.rng.u8(1..6)).map(|_| world.record()).collect();
+    let mut batch = batch_of(&records);
+    world.append_by(wal, &records, || wal.append_batch(&mut batch)).map(drop)
+}
+
+/// Takes the log into its next segment, or close to it.
+fn append_a_segment(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let len = world.shape.record.filter(|&len| len > 1000).unwrap_or(9000);
+    for _ in 0..world.shape.segment as usize / len {
+        let data = payload(&mut world.rng, len);
+        if world.append_by(wal, &[data], || wal.append(data))?.is_none() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn commit(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let (data, healthy) = (world.record(), world.harm() < Harm::Fatal);
+    let mut doubtful = false;
+    let call =
+        || wal.commit(data).inspect_err(|error| doubtful = error.kind() == ErrorKind::Poisoned);
+    match world.append_by(wal, &[data], call)? {
+        Some(appended) => return world.flushed(wal, Ok(()), appended.end),
+        None if doubtful && healthy => drop(world.model.doubtful.get_or_insert(data)),
+        None => {}
+    }
+    Ok(())
+}
+
+fn flush(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let (lsn, end) = world.pick_target(wal);
+    ensure!(1, wal.is_durable(lsn) == (wal.durable_end() >= end), "`is_durable` is wrong at {lsn}");
+    world.flushed(wal, wal.flush(lsn), end)
+}
+
+fn flush_all(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let end = wal.end_lsn();
+    world.flushed(wal, wal.flush_all(), end)
+}
+
+fn write_out(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let (lsn, end) = world.pick_target(wal);
+    if world.outcome(wal.write_out(lsn))?.is_some() {
+        world.model.acknowledge(end, false);
+    }
+    Ok(())
+}
+
+fn checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let lsn = world.pick_boundary(wal, world.model.checkpoint);
+    world.checkpoint_at(wal, lsn).map(drop)
+}
+
+fn misplace_a_checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let Some(entry) = world.model.pick(&mut world.rng, world.model.checkpoint) else {
+        return Ok(());
+    };
+    let lsn = (u64::from(entry.lsn) + u64::from(entry.starts_batch)).into();
+    let result = wal.checkpoint(lsn);
+    ensure!(3, result.is_err(), "a checkpoint inside a batch, at {lsn}, was accepted");
+    let error = result.unwrap_err();
+    if error.kind() == ErrorKind::InvalidLsn { Ok(()) } else { world.excuse(&error) }
+}
+
+fn replay(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let (end, mut reader) = (wal.durable_end(), wal.replay().unwrap());
+    world.read(wal, &mut reader, end, usize::MAX)
+}
+
+fn read_from(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let lsn = world.pick_boundary(wal, wal.first_lsn());
+    match wal.read_from(lsn) {
+        Ok(mut reader) => world.read(wal, &mut reader, wal.durable_end(), 5),
+        Err(error) => world.excuse_read(wal, &error, lsn),
+    }
+}
+
+/// Reads on with a reader that stays open across other operations, and resumes after a crash.
+fn follow(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let from = world.followed.max(wal.first_lsn());
+    let mut reader = match world.follower.take().map_or_else(|| wal.read_from(from), Ok) {
+        Ok(reader) => reader,
+        Err(error) => return world.excuse_read(wal, &error, from),
+    };
+    let most = world.rng.u8(1..40).into();
+    world.read(wal, &mut reader, wal.durable_end(), most)?;
+    world.followed = reader.position();
+    world.follower = Some(reader).filter(|_| world.followed >= wal.first_lsn());
+    Ok(())
+}
+
+fn pause(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let (end, interval) = (wal.end_lsn(), world.setup.flush_interval);
+    let time = Duration::from_micros(1 << world.rng.u8(8..19));
+    world.disk.advance(time);
+    let overdue = time / 2 > interval && time.as_millis() > 50 && world.harm() == Harm::None;
+    ensure!(1, !overdue || wal.durable_end() >= end, "{end} was not flushed in {time:?}");
+    Ok(())
+}
+
+/// A second of idleness makes what was flushed durable, whatever the method.
+fn idle(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let (end, settled) = (wal.end_lsn(), wal.durable_end() == wal.end_lsn());
+    world.disk.advance(Duration::from_secs(1));
+    if settled && wal.end_lsn() == end && world.harm() == Harm::None {
+        world.model.acknowledge(end, true);
+    }
+    Ok(())
+}
+
+fn evict_cache(world: &mut World<'_>, _: &Wal) -> Checked {
+    world.disk.evict_cache();
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! One disk, one log on it and one model of that log, from open through crash to open.
+
+use fastrand::Rng;
+use pagewal::sim::{Fault, SimDisk};
+use pagewal::{Error, ErrorKind, Lsn, Reader, Wal};
+
+use crate::faults::{Faults, Harm};
+use crate::model::{Checked, Model, ensure};
+use crate::setup::{Setup, Shape};
+use crate::tally::Tally;
+
+pub struct World<'a> {
+    pub disk: SimDisk,
+    pub faults: Faults,
+    pub rng: Rng,
+    pub shape: Shape,
+    pub setup: Setup,
+    pub model: Model,
+    pub tally: &'a mut Tally,
+    /// How far a follower has got. It outlives crashes, as a replica would.
+    pub followed: Lsn,
+    pub follower: Option<Reader>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(seed: u64, adjust: impl Fn(&mut Shape), tally: &'a mut Tally) -> World<'a> {
+        let mut rng = Rng::with_seed(seed);
+        let (disk, faults) = (SimDisk::new(rng.u64(..)), Faults::default());
+        let mut shape = Shape::random(&mut rng);
+        adjust(&mut shape);
+        let setup = Setup::random(&mut rng, &shape);
+        faults.state().trace = tally.trace.take();
+        faults.note(|| format!("seed {seed}: {shape:?}"));
+        let (own_disk, own_faults) = (disk.clone(), faults.clone());
+        disk.on_call(move |call| own_faults.on_call(&own_disk, call));
+        let (model, followed) = Default::default();
+        World { disk, faults, rng, shape, setup, model, tally, followed, follower: None }
+    }
+
+    pub fn harm(&self) -> Harm {
+        self.faults.state().harm
+    }
+
+    /// Gives `None` for an error that the faults so far excuse.
+    pub fn outcome<T>(&mut self, result: pagewal::Result<T>) -> Checked<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error) => self.excuse(&error).map(|()| None),
+        }
+    }
+
+    pub fn excuse(&mut self, error: &Error) -> Checked {
+        self.faults.note(|| format!("  {error}"));
+        ensure!(6, !error.to_string().contains("panicked"), "{error}");
+        let harm = self.harm();
+        match error.kind() {
+            ErrorKind::Full => {
+                ensure!(7, harm > Harm::None || self.setup.is_limited(), "there is room: {error}");
+            }
+            ErrorKind::TooLarge => {
+                ensure!(7, self.setup.max_size.is_some(), "there is no limit: {error}");
+            }
+            ErrorKind::Poisoned | ErrorKind::Io | ErrorKind::Unsupported => {
+                ensure!(7, harm >= Harm::Error, "nothing worse than {harm:?} happened: {error}");
+            }
+            kind => {
+                let promise = if kind == ErrorKind::Damaged { 5 } else { 2 };
+                ensure!(promise, false, "nothing but crashes and faults happened: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens the log with the current setup, and nothing else.
+    pub fn open_unchecked(&mut self) -> pagewal::Result<Wal> {
+        self.faults.note(|| format!("open {:?}", self.setup));
+        self.faults.state().harm = Harm::None;
+        self.faults.state().needs_direct = self.setup.needs_direct(true);
+        let opened = self.setup.apply(&self.disk, &self.shape).open(self.shape.dir);
+        self.faults.state().needs_direct = self.setup.needs_direct(false);
+        opened
+    }
+
+    /// Opens the log and checks all of it. Gives `None` if a fault got in the way.
+    pub fn open(&mut self) -> Checked<Option<Wal>> {
+        let opened = self.open_unchecked();
+        if let (Err(error), Harm::None) = (&opened, self.harm()) {
+            ensure!(7, error.kind() != ErrorKind::Full, "a full log does not open: {error}");
+        }
+        let Some(wal) = self.outcome(opened)? else {
+            self.model.closed = false;
+            self.tally
+                .add(if self.disk.is_down() { "crashes in recovery" } else { "failed opens" }, 1);
+            return Ok(None);
+        };
+        self.accept(&wal)?;
+        // Faults wait meanwhile, so that every recovery is read to its end.
+        let plan = std::mem::take(&mut self.faults.state().plan);
+        let mut reader = wal.replay().unwrap();
+        self.read(&wal, &mut reader, wal.recovery().end, usize::MAX)?;
+        self.faults.state().plan = plan;
+        self.model.doubtful = None;
+        Ok(Some(wal))
+    }
+
+    /// Judges what an open says of itself.
+    pub fn accept(&mut self, wal: &Wal) -> Checked {
+        let recovery = wal.recovery();
+        self.faults.note(|| format!("  {recovery:?}"));
+        ensure!(6, self.harm() < Harm::Fatal, "open succeeded after a failed write or sync");
+        let cache_lost = std::mem::take(&mut self.faults.state().cache_lost);
+        let discarded = self.model.recover(recovery, cache_lost)?;
+        self.model.recover_checkpoint(wal.replay().unwrap().position())?;
+        if self.followed > recovery.end {
+            // Only a weak method shows a follower more than what is durable.
+            self.followed = recovery.end;
+        }
+        self.tally.add("recoveries", 1);
+        self.tally.add("records discarded", discarded as u64);
+        self.tally.add("torn tails reported", (recovery.dropped_bytes > 0).into());
+        self.tally.add("fallbacks to buffered I/O", wal.io_mode().fallback.is_some().into());
+        Ok(())
+    }
+
+    /// Reads and checks up to `most` records. If the reader stops first, it must be at `end`.
+    pub fn read(&mut self, wal: &Wal, reader: &mut Reader, end: Lsn, most: usize) -> Checked {
+        for _ in 0..most {
+            let position = reader.position();
+            match reader.next_record() {
+                Ok(Some(record)) => {
+                    let entry = self.model.check_record(position, &record)?;
+                    self.model.acknowledge(entry.batch_end, self.setup.is_durable());
+                }
+                Ok(None) => return self.model.check_caught_up(position, end),
+                Err(error) => return self.excuse_read(wal, &error, reader.position()),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn excuse_read(&mut self, wal: &Wal, error: &Error, position: Lsn) -> Checked {
+        let lost = self.harm() == Harm::Fatal && position >= self.model.durable;
+        match error.kind() {
+            ErrorKind::Trimmed if position < wal.first_lsn() => {
+                self.tally.add("readers overtaken", 1)
+            }
+            // A failed sync can take with it whatever was not durable.
+            ErrorKind::Damaged | ErrorKind::InvalidLsn if lost => {}
+            _ => self.excuse(error)?,
+        }
+        Ok(())
+    }
+
+    /// Takes note of what the log reports of itself between operations.
+    pub fn observe(&mut self, wal: &Wal) -> Checked {
+        let end = wal.durable_end();
+        self.model.acknowledge(end, self.setup.is_durable());
+        self.model.check_boundary("the durable end", end)
+    }
+
+    pub fn close(&mut self, wal: &Wal) -> Checked {
+        self.faults.note(|| "close".to_owned());
+        if self.outcome(wal.close())?.is_some() {
+            ensure!(6, self.harm() < Harm::Fatal, "close succeeded after a failed write or sync");
+            self.model.acknowledge(wal.end_lsn(), true);
+            self.model.closed = true;
+        }
+        Ok(())
+    }
+
+    /// Cuts the power or kills the process, between calls.
+    pub fn crash(&mut self, fault: Fault) {
+        self.faults.note(|| format!("{fault:?}"));
+        let mut state = self.faults.state();
+        state.struck.push(fault);
+        state.harm = state.harm.max(Harm::Error);
+        state.cache_lost |= fault == Fault::PowerCut;
+        if fault == Fault::PowerCut { self.disk.power_cut() } else { self.disk.kill() }
+    }
+
+    /// Ends the process, which may have crashed already.
+    pub fn exit(&mut self, wal: Option<Wal>) -> Checked {
+        self.follower = None;
+        if let Some(wal) = wal {
+            self.close(&wal)?;
+            self.observe(&wal)?;
+            self.tally.add("segments recycled", wal.stats().segments_recycled);
+            self.tally.add("waits for the ring", wal.stats().ring_full_waits);
+        }
+        if self.disk.is_down() {
+            self.tally.add("crashes", 1);
+            self.tally.add("crashes on a garbling disk", self.shape.garbling.into());
+            self.tally.add("crashes under a weak method", (!self.setup.is_durable()).into());
+        }
+        let mut state = self.faults.state();
+        state.plan.clear();
+        state.struck.drain(..).for_each(|fault| self.tally.add_fault(fault));
+        self.disk.restart();
+        Ok(())
+    }
+}
+
+impl Drop for World<'_> {
+    fn drop(&mut self) {
+        // The hook holds the disk.
+        self.disk.on_call(|_| None);
+        self.tally.add("I/O calls", self.disk.calls());
+        self.tally.trace = self.faults.state().trace.take();
+    }
+}
