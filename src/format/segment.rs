@@ -93,7 +93,7 @@ impl Layout {
     }
 
     /// Whether the arithmetic above is safe on a number that came from disk.
-    pub(super) fn can_hold(&self, segment: SegmentNo) -> bool {
+    pub fn can_hold(&self, segment: SegmentNo) -> bool {
         segment < self.segment_of(Lsn::LIMIT)
     }
 }

@@ -12,6 +12,8 @@ use crate::vfs::{Dir, File, OpenMode, SyncKind, transfer};
 pub const NAME: &str = "control";
 pub const DRAFT: &str = "control.new";
 pub const UNFINISHED_COPY: &str = "control.copying";
+/// No writer starts from here, so none lives to write a number that makes its copy invalid.
+const SEQUENCE_LIMIT: u64 = 1 << 62;
 
 pub struct ControlFile {
     file: Box<dyn File>,
@@ -41,6 +43,11 @@ impl ControlFile {
     pub fn open(dir: &Dir) -> Result<(ControlFile, Control)> {
         let (file, path) = (dir.open(NAME, OpenMode::WRITE)?, dir.join(NAME));
         let (sequences, control) = read(&*file, &path)?;
+        if sequences.into_iter().flatten().any(|sequence| sequence >= SEQUENCE_LIMIT) {
+            let message =
+                "the log has used up its sequence numbers; copy its records into a new one";
+            return Err(Error::new(ErrorKind::Unsupported, message).in_file(path));
+        }
         Ok((ControlFile { file, path, sequences }, control))
     }
 

@@ -143,7 +143,8 @@ impl Segments {
 
     /// Damage to a segment's file as a whole.
     pub fn locate_file(&self, error: Error, number: SegmentNo) -> Error {
-        error.in_file(self.path(number)).at_offset(0).at(self.layout.start_of(number))
+        let error = error.in_file(self.path(number)).at_offset(0);
+        if self.layout.can_hold(number) { error.at(self.layout.start_of(number)) } else { error }
     }
 
     pub fn missing(&self, number: SegmentNo) -> Error {

@@ -122,6 +122,10 @@ impl Supply {
     /// Opens a file under the name of `number`, and tells whether it was a spare.
     fn obtain(&mut self, number: SegmentNo) -> Result<(Handle, bool)> {
         let segments = &*self.segments;
+        if !segments.layout.can_hold(number) {
+            let message = "the log has used up its LSNs; copy its records into a new one";
+            return Err(Error::new(ErrorKind::Full, message).in_file(&segments.dir.path));
+        }
         while let Some(&spare) = self.spares.front() {
             // A spare is never judged: one that somebody removed or cut short is just not used.
             let is_whole = match segments.open(spare, OpenMode::READ) {

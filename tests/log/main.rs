@@ -7,6 +7,7 @@ mod flushing;
 mod io_shape;
 mod kill;
 mod lifecycle;
+mod limits;
 mod model;
 mod reading;
 mod spy;
