@@ -52,3 +52,7 @@ pub use write::{Appended, Batch, CommitDelay, Flush, Recovery};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
