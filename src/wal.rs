@@ -45,6 +45,7 @@ impl Wal {
     /// # Errors
     /// - [`Locked`] if the log is open elsewhere.
     /// - [`Damaged`] if a file is missing, or data in the tail that was durable is bad.
+    /// - [`NotFound`] if `dir` holds a backup or restore that did not finish.
     /// - [`Unsupported`] for another format version.
     /// - [`Full`] if there is no space to create a log. An existing one opens without any.
     /// - [`Io`] for anything else, such as `dir` being a file.

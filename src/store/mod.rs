@@ -53,12 +53,12 @@ impl Listing {
         if self.has_control || self.segments.is_empty() && !self.is_unfinished_copy {
             return Ok(self.has_control);
         }
-        let message = if self.is_unfinished_copy {
-            "a backup or restore into this directory did not finish; run it again"
-        } else {
-            "there are segments but no control file; restore an archive into a new directory, and a \
-             damaged log from a backup"
-        };
+        if self.is_unfinished_copy {
+            let message = "a backup or restore into this directory did not finish; run it again";
+            return Err(Error::new(ErrorKind::NotFound, message).in_file(&dir.path));
+        }
+        let message = "there are segments but no control file; restore an archive into a new \
+                       directory, and a damaged log from a backup";
         Err(Error::new(ErrorKind::Damaged, message).in_file(dir.join(CONTROL)))
     }
 

@@ -160,3 +160,19 @@ fn foreign_files_are_left_alone() {
         assert_eq!(fs::read_to_string(dir.path().join(name)).unwrap(), name);
     }
 }
+
+#[test]
+fn interrupted_backup_is_not_called_damage_and_can_be_redone() {
+    let ((_dir, wal), copy) = (new_log(), temp_dir());
+    wal.commit(b"one").unwrap();
+    wal.backup(&copy).unwrap();
+    // As a crash just before the last step leaves it.
+    fs::rename(copy.path().join("control"), copy.path().join("control.copying")).unwrap();
+
+    let before = Snapshot::of(&copy);
+    assert_fails(small().open(&copy), ErrorKind::NotFound, &["did not finish"]);
+    assert_fails(pagewal::inspect::verify(&copy), ErrorKind::NotFound, &["did not finish"]);
+    before.assert_unchanged(&copy);
+    wal.backup(&copy).unwrap();
+    assert_replays(&small().open(&copy).unwrap(), &[b"one"]);
+}
