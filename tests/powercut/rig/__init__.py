@@ -1,0 +1,1 @@
+"""Cuts the power under a program, and checks what survived."""

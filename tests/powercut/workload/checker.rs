@@ -1,0 +1,58 @@
+//! Opens what a cut left, and holds it against the ledger. Then appends, crashes and checks again,
+//! because a stale record shows only once new ones lead up to it.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use fastrand::Rng;
+use pagewal::Wal;
+
+use crate::event::Event;
+use crate::ledger::Ledger;
+use crate::record::{self, Id};
+use crate::{LOG, copies, options};
+
+/// How many block boundaries past a torn tail's start are tried.
+const MOST_PROBES: usize = 4;
+
+/// A log with one more record committed, still open.
+pub struct Probe {
+    _wal: Wal,
+    events: [Event; 2],
+}
+
+/// `probe_events` is how many of the ledger's events come from earlier probes.
+pub fn check(root: &Path, mut ledger: Ledger, probe_events: usize, rng: &mut Rng) -> Option<Probe> {
+    let wal = options::open(&root.join(LOG), rng);
+    let (end, checkpoint) = (wal.recovery().end, wal.replay().unwrap().position());
+    assert!(!wal.recovery().created || ledger.origin().is_none(), "the log has vanished");
+    ledger.check_recovered(end);
+    ledger.check_checkpoint(checkpoint);
+    let read = ledger.check_records("the log", wal.read_from(wal.first_lsn()).unwrap());
+    assert!(read.start <= checkpoint && read.end == end, "{read:?} is not {checkpoint}..{end}");
+
+    let probes = probe_events / 2;
+    if probes == 0 {
+        copies::check_archive(root, &wal, &mut ledger);
+        copies::check_backups(root, &wal, &mut ledger);
+    }
+    let has_debris = wal.recovery().dropped_bytes > 0;
+    (probes == 0 || has_debris && probes < MOST_PROBES).then(|| {
+        let id = Id { run: rng.u64(..), thread: 0, number: 0 };
+        let appended = wal.commit(&id.payload(record::len_to_boundary(end), true)).unwrap();
+        let events = [Event::Opened(end, id.run), Event::Committed(appended.end, id)];
+        Probe { _wal: wal, events }
+    })
+}
+
+impl Probe {
+    /// Becomes this program again, with the events added to `args`. That closes nothing: after a
+    /// close, recovery would not look for the end.
+    pub fn crash_into(self, args: &[&str]) -> ! {
+        let events = self.events.map(|event| event.to_string());
+        let error = Command::new(env::current_exe().unwrap()).args(args).args(events).exec();
+        panic!("cannot start the next check: {error}");
+    }
+}
