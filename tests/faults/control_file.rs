@@ -1,0 +1,143 @@
+//! The control file's two copies: which is believed, which is written first, and an old one.
+
+use pagewal::ErrorKind::{Damaged, Poisoned};
+use pagewal::sim::{Fault, Op};
+use pagewal::vfs::SyncKind;
+
+use crate::rig::*;
+use crate::spec::{COPIES, SEALED, control};
+use crate::support::*;
+
+fn closed() -> (Files, Vec<Entry>) {
+    let rig = Rig::new();
+    let all = commit_many(&rig.open(), 3, 100);
+    (rig.files(), all)
+}
+
+fn sequences(rig: &Rig) -> [u64; 2] {
+    COPIES.map(|copy| control::SEQUENCE.get(&rig.read(CONTROL)[copy..]))
+}
+
+/// Gives each copy a sequence number, or with `None` makes it invalid.
+fn number_copies(rig: &Rig, sequences: [Option<u64>; 2]) {
+    for (copy, sequence) in COPIES.into_iter().zip(sequences) {
+        match sequence {
+            Some(sequence) => rig.forge_copy(copy, &[(control::SEQUENCE, sequence)]),
+            None => rig.edit(CONTROL, |file| file[copy + 100] ^= 1),
+        }
+    }
+}
+
+#[test]
+fn the_valid_copy_with_the_higher_sequence_number_wins() {
+    let (files, all) = closed();
+    for (numbers, winner) in [
+        ([Some(21), Some(20)], 0),
+        ([Some(20), Some(21)], 1),
+        ([Some(0), None], 0),
+        ([None, Some(0)], 1),
+    ] {
+        let rig = Rig::holding(&files);
+        rig.forge_copy(COPIES[1], &[(control::CHECKPOINT, all[1].lsn.into())]);
+        number_copies(&rig, numbers);
+        assert_eq!(replayed(&rig.open()), all[winner..], "{numbers:?}");
+    }
+}
+
+#[test]
+fn an_invalid_copy_is_written_first_else_the_newer_and_each_has_its_own_sync() {
+    let (files, _) = closed();
+    for (numbers, first) in [
+        ([Some(20), Some(19)], 0),
+        ([Some(19), Some(20)], 1),
+        ([None, Some(20)], 0),
+        ([Some(20), None], 1),
+    ] {
+        let rig = Rig::holding(&files);
+        number_copies(&rig, numbers);
+        let trace = rig.trace();
+        let _wal = rig.open();
+        let calls = trace.take().into_iter().filter(|(name, _)| name == CONTROL);
+        let steps = calls.filter_map(|(_, op)| match op {
+            Op::Write { offset, len: SEALED, .. } => Some(Some(offset as usize)),
+            Op::Sync(SyncKind::Data) => Some(None),
+            _ => None,
+        });
+        let expected = [Some(COPIES[first]), None, Some(COPIES[1 - first]), None];
+        assert_eq!(steps.collect::<Vec<_>>(), expected, "{numbers:?}");
+        assert_eq!((sequences(&rig)[first], sequences(&rig)[1 - first]), (21, 22));
+    }
+}
+
+#[test]
+fn a_control_file_that_has_lost_its_second_copy_is_made_whole() {
+    let (files, all) = closed();
+    let rig = Rig::holding(&files);
+    rig.edit(CONTROL, |file| file.truncate(SEALED));
+    assert_eq!(replayed(&rig.open()), all);
+    assert_eq!(crate::spec::decode(&rig.files()), all);
+}
+
+#[test]
+fn a_control_file_with_no_valid_copy_is_damage() {
+    let rig = Rig::holding(&closed().0);
+    number_copies(&rig, [None, None]);
+    assert_names(&assert_fails(rig.refusal(), Damaged, &["checksum"]), CONTROL, Some(0), None);
+    for size in [SEALED - 1, 0] {
+        rig.edit(CONTROL, |file| file.truncate(size));
+        assert_names(&assert_fails(rig.refusal(), Damaged, &["too short"]), CONTROL, Some(0), None);
+    }
+}
+
+#[test]
+fn a_new_control_file_is_written_in_full_and_synced_before_it_gets_its_name() {
+    let rig = Rig::new();
+    rig.fail_nth(0, Fault::Io, |call| call.path.ends_with(CONTROL));
+    assert_fails(rig.try_open(), pagewal::ErrorKind::Io, &["cannot open"]);
+    rig.disk.power_cut_keeping(|_, offset| offset.is_none());
+    rig.disk.restart();
+    assert_eq!(rig.names(), [CONTROL, "lock"]);
+    assert_eq!((rig.read(CONTROL).len(), sequences(&rig)), (69_632, [1, 2]));
+}
+
+#[test]
+fn a_checkpoint_that_changes_nothing_writes_nothing() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let a = commit(&wal, 100);
+    wal.checkpoint(a.end).unwrap();
+    let before = sequences(&rig);
+    wal.checkpoint(a.end).unwrap();
+    assert_eq!(sequences(&rig), before);
+}
+
+#[test]
+fn a_failed_update_poisons_the_log_and_leaves_the_old_state_or_the_new() {
+    for nth in 0..4 {
+        let rig = Rig::seeded(nth as u64);
+        let wal = rig.open();
+        let all = commit_many(&wal, 2, 100);
+        rig.fail_nth(nth, Fault::Io, |call| call.path.ends_with(CONTROL));
+        let action = ["write the control file", "sync the control file"][nth % 2];
+        let error = assert_fails(wal.checkpoint(all[1].lsn), Poisoned, &[action]);
+        assert_names(&error, CONTROL, None, None);
+        assert_eq!(wal.first_lsn(), all[0].lsn);
+        assert_fails(wal.append(b"refused"), Poisoned, &[action]);
+        rig.cut(wal);
+        let found = replayed(&rig.open());
+        assert!(found == all[1..] || found == all && nth < 2, "call {nth}: {found:?}");
+    }
+}
+
+#[test]
+fn an_old_control_file_whose_segments_have_been_reused_is_refused() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let old = rig.read(CONTROL);
+    for _ in 0..4 {
+        wal.checkpoint(commit(&wal, SEGMENT).end).unwrap();
+    }
+    drop(wal);
+    rig.write(CONTROL, &old);
+    assert_in(rig.refusal(), Damaged, 1, "a segment is missing");
+}

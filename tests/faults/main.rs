@@ -1,0 +1,24 @@
+//! The ways in which write-ahead logs are known to fail, each with its right outcome, and the
+//! format's bytes. It runs on the simulated disk wherever real files would add nothing.
+
+mod bit_flips;
+mod control_file;
+mod crash_points;
+mod damage;
+mod direct_io;
+mod failed_io;
+mod forged;
+mod golden;
+mod histories;
+mod limits;
+mod locking;
+mod overlaps;
+mod pinned_bytes;
+mod readers;
+mod rig;
+mod spec;
+mod supply;
+#[allow(dead_code, reason = "shared with the tests on real files")]
+#[path = "../log/support.rs"]
+mod support;
+mod torn_tails;
