@@ -27,6 +27,8 @@ pub struct Repair {
     dropped: Vec<Range<Lsn>>,
     /// Retained files with a bad header or size.
     unsound: Vec<SegmentNo>,
+    /// The highest epoch of any record, which a stale control file may not know of.
+    epoch: u32,
 }
 
 /// Passes on any error but damage.
@@ -68,24 +70,22 @@ impl Repair {
         let mut end = whole.end;
         let last_file =
             log.listing.segments.last().map_or(control.highest, |&last| last.max(control.highest));
-        let limit = if control.state == State::Open {
-            control.layout.end_of(last_file)
-        } else {
-            control.mark
-        };
+        let files_end = control.layout.end_of(last_file);
+        let limit = if control.state == State::Open { files_end } else { control.mark };
         if end == control.mark {
             end = read::whole_until(&salvage, control.epoch, end..limit)?;
         }
-        let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound };
+        let epoch = control.epoch.number;
+        let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound, epoch };
         if repair.damage.is_some() {
-            let reach = repair.last_trace(&control, end.max(control.mark)..limit)?;
+            let reach = repair.last_trace(&control, end.max(control.mark)..files_end)?;
             repair.dropped.extend((end < reach).then_some(end..reach));
         }
         Ok(repair)
     }
 
-    /// How far into `range` records of the current epoch can be made out.
-    fn last_trace(&self, control: &Control, range: Range<Lsn>) -> Result<Lsn> {
+    /// How far into `range` records of the current epoch or a later one can be made out.
+    fn last_trace(&mut self, control: &Control, range: Range<Lsn>) -> Result<Lsn> {
         let (layout, mut reach) = (control.layout, range.start);
         for &number in self.log.listing.segments.range(layout.segment_of(range.start)..) {
             let mut scanner = Scanner::new(
@@ -93,8 +93,9 @@ impl Repair {
                 control.epoch,
                 reach.max(layout.start_of(number)),
             );
-            while let Some(header) = scanner.search(range.end.min(layout.end_of(number.next())))? {
-                reach = header.end();
+            let limit = range.end.min(layout.end_of(number.next()));
+            while let Some(header) = scanner.search_later_epochs(limit)? {
+                (reach, self.epoch) = (header.end(), self.epoch.max(header.epoch));
                 scanner.seek(reach);
             }
         }
@@ -156,6 +157,7 @@ impl Repair {
         store.update(|control| {
             control.slots.values_mut().for_each(|slot| *slot = first.max(*slot));
             control.highest = layout.segment_before(end);
+            control.epoch.number = self.epoch;
             pull_back(control, end, self.log.new_history())
         })?;
         Ok(Some(saved.path))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use memchr::memmem;
+use memchr::{memchr2_iter, memmem};
 
 use super::window::Window;
 use crate::error::{Error, ErrorKind, Result};
@@ -144,6 +144,30 @@ impl Scanner {
                 Ok(header) => return Ok(Some(header)),
                 Err(Stop::Flaw(_)) => self.position = self.position.plus(1),
                 Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Moves on to the next valid header of the current epoch or a later one, which only a stale
+    /// control file can meet. Its record may end past `limit`.
+    pub fn search_later_epochs(&mut self, limit: Lsn) -> Result<Option<Header>> {
+        // With a carry, the epoch's last byte covers the next 2^24 opens at least.
+        let (codec, oldest) = (self.codec, self.epoch.number);
+        let [.., last] = oldest.to_le_bytes();
+        while self.position.plus(HEADER_BYTES) <= limit {
+            let from = self.position;
+            let bytes = self.window.get(from, from.plus(HEADER_BYTES), limit)?;
+            let starts = bytes.len() - HEADER_SIZE + 1;
+            let found =
+                memchr2_iter(last, last.wrapping_add(1), &bytes[EPOCH_OFFSET + 3..][..starts])
+                    .filter_map(|at| {
+                        codec.decode(from.plus(at as u64), bytes[at..].first_chunk()?).ok()
+                    })
+                    .find(|header| header.epoch >= oldest);
+            self.position = found.map_or(from.plus(starts as u64), |header| header.lsn);
+            if found.is_some() {
+                return Ok(found);
             }
         }
         Ok(None)

@@ -71,12 +71,9 @@ fn check_unused(segments: &Arc<Segments>, control: &Control, number: SegmentNo) 
     };
     let (start, end) = (control.layout.start_of(number), control.layout.end_of(number));
     let mut scanner = Scanner::new(segments.clone(), control.epoch, start);
-    while let Some(header) = scanner.search(end)? {
-        if scanner.check(&header, end).is_ok() {
-            let error = Error::damaged("the control file is older than the segments");
-            return Err(segments.locate(error, header.lsn));
-        }
-        scanner.seek(header.end());
+    if let Some(header) = scanner.search_later_epochs(end)? {
+        let error = Error::damaged("the control file is older than the segments");
+        return Err(segments.locate(error, header.lsn));
     }
     segments.close_files();
     Ok(())

@@ -5,7 +5,7 @@ use pagewal::sim::{Fault, Op};
 use pagewal::vfs::SyncKind;
 
 use crate::rig::*;
-use crate::spec::{COPIES, SEALED, control};
+use crate::spec::{COPIES, SEALED, control, header, record};
 use crate::support::*;
 
 fn closed() -> (Files, Vec<Entry>) {
@@ -126,6 +126,65 @@ fn a_failed_update_poisons_the_log_and_leaves_the_old_state_or_the_new() {
         rig.cut(wal);
         let found = replayed(&rig.open());
         assert!(found == all[1..] || found == all && nth < 2, "call {nth}: {found:?}");
+    }
+}
+
+/// A log of six records, whose control file is from after the first and `opens` opens ago.
+fn with_old_control_file(close: bool, opens: usize) -> (Rig, Vec<Entry>) {
+    let rig = Rig::new();
+    drop(rig.open());
+    rig.forge_control(&[(control::EPOCH, 0x7fff_fffd)]);
+    let mut wal = rig.open();
+    let first = commit(&wal, 100);
+    if close {
+        wal.close().unwrap();
+    }
+    let old = rig.read(CONTROL);
+    for _ in 0..opens {
+        drop(wal);
+        wal = rig.open();
+    }
+    let all = [vec![first], commit_many(&wal, 5, SEGMENT / 2)].concat();
+    drop(wal);
+    rig.write(CONTROL, &old);
+    (rig, all)
+}
+
+#[test]
+fn an_old_control_file_beside_newer_segments_is_refused_and_nothing_is_removed() {
+    for (close, opens) in [(false, 0), (true, 1), (false, 1), (true, 3)] {
+        let (rig, all) = with_old_control_file(close, opens);
+        assert_at(rig.refusal(), Damaged, all[5].lsn, "older than the segments");
+    }
+}
+
+#[test]
+fn any_one_header_past_the_highest_segment_shows_that_the_control_file_is_old() {
+    let (files, _) = closed();
+    for place in (BLOCK - HEADER - 1..=BLOCK).chain([0, SEGMENT - HEADER]) {
+        let (rig, lsn) = (Rig::holding(&files), at(2 * SEGMENT + place));
+        rig.write(&segment(3), &files[&segment(2)]);
+        rig.forge_segment(3, &[(header::NUMBER, 3)]);
+        rig.forge_record(lsn, b"", &[(record::LENGTH, SEGMENT as u64)]);
+        assert_at(rig.refusal(), Damaged, lsn, "older than the segments");
+        rig.forge_record(lsn, b"", &[(record::EPOCH, rig.control(control::EPOCH) - 1)]);
+        drop(rig.open());
+        assert_eq!(rig.segments(), [1, 2]);
+    }
+}
+
+#[test]
+fn repairing_an_old_control_file_reports_the_later_records_and_fences_them_off() {
+    for (close, opens) in [(true, 1), (false, 2), (true, 3)] {
+        let (rig, all) = with_old_control_file(close, opens);
+        let repair = pagewal::offline::repair(rig.dir(DIR)).unwrap();
+        assert_eq!(repair.dropped(), std::slice::from_ref(&(all[1].lsn..all[5].end)));
+        repair.apply().unwrap();
+        for _ in 0..=opens {
+            let wal = rig.open();
+            assert_eq!(replayed(&wal), all[..1]);
+            rig.kill(wal);
+        }
     }
 }
 
