@@ -151,6 +151,8 @@ impl Log {
         let mut attempt = Attempt { size: self.batch_size(batch)?, request: None };
         let mut pending = Pending { log: self, batch, place: Place::default(), handover: None };
         if attempt.size > self.ring.quarter() {
+            // Nobody empties the queue of a log that has stopped.
+            self.check_accepting()?;
             let stage = Stage::Queued(std::mem::take(pending.batch), Attempt { ..attempt });
             let handover = Arc::new(Handover(Mutex::new(stage)));
             self.handovers.lock().push_back(handover.clone());

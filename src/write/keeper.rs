@@ -122,6 +122,8 @@ impl Keeper {
             let mut demand = log.demand.lock();
             demand.answered = asked;
             demand.shortage = shortage.map(|(error, last)| (error, layout.end_of(last)));
+            // It may have asked for a handover whose future is not parked at this moment.
+            log.writer_bell.notify();
         }
         log.notify_room();
         state.supply.remove_excess_spares()
