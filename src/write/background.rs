@@ -78,6 +78,9 @@ impl Background {
         let durable = log.watch.end.get();
         if log.barrier.get() < durable {
             log.raise_barrier()?;
+        }
+        // A backup or an archiver may have raised the barrier without moving the mark.
+        if log.control().mark < durable {
             log.keeper_bell.notify();
         }
         if durable >= head && log.ring.doze(head) {
