@@ -11,7 +11,7 @@ use super::cut::pull_back;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, State};
 use crate::lsn::Lsn;
-use crate::read;
+use crate::read::{self, Scanner};
 use crate::store::{self, Draft, Listing, Lock, Segments, Store};
 use crate::vfs::Dir;
 use crate::write::Log;
@@ -47,10 +47,27 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
 
     // An earlier run may have crashed with nothing left to do but this.
     let is_done = |found: Control| Control { history: control.history, ..found } == control;
-    if Listing::of(&to)?.has_control && store::read_control(&to).is_ok_and(is_done) {
+    if Listing::of(&to)?.has_control
+        && store::read_control(&to).is_ok_and(is_done)
+        && has_same_records(&survey.segments, &to, &control)?
+    {
         return to.sync().map(|()| end);
     }
     copy_surveyed(&survey, &control, to).map(|()| end)
+}
+
+/// Two forks of one log can agree in all that a control file says but their history.
+fn has_same_records(from: &Arc<Segments>, to: &Dir, control: &Control) -> Result<bool> {
+    let scanner = |segments| Scanner::new(segments, control.epoch, control.first());
+    let mut original = scanner(from.clone());
+    let mut copied = scanner(Segments::to_read(to, control.layout, store::CONTROL)?);
+    while original.position() < control.mark {
+        let header = original.skip(control.mark).map_err(|stop| original.damage(stop))?;
+        if !copied.skip(control.mark).is_ok_and(|found| found == header) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn backup_of(source: &Control, end: Lsn) -> Control {
