@@ -129,6 +129,9 @@ impl Wal {
     ///
     /// The result is a `Send + 'static` future for any runtime, with `flush`'s outcome. It also has
     /// a blocking [`wait`](Flush::wait), so that one thread can keep many commits in flight.
+    ///
+    /// Wakers run on the log's background thread. One that blocks holds up other futures and
+    /// [`close`](Self::close), though no blocking commit, so a waker must not call `close` itself.
     pub fn flush_async(&self, lsn: Lsn) -> Flush {
         Flush::start(&self.log, lsn)
     }

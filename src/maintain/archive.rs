@@ -93,7 +93,8 @@ impl FinishedSegment {
 
     /// Copies the segment into the directory `archive`, atomically and durably, and gives its path
     /// there. The directory is on the log's [`Vfs`](crate::vfs::Vfs), and is created if need be. If
-    /// it has the segment already, that is kept.
+    /// it has the segment already, that is kept. It takes no lock, so only one archiver at a time
+    /// may copy into a directory.
     ///
     /// # Errors
     /// - [`AlreadyExists`](ErrorKind::AlreadyExists) if the directory holds a log, or the archive
