@@ -1,15 +1,26 @@
 //! The log on real files, through its public API alone.
 
 mod appending;
+mod archiving;
 mod bad_input;
 mod checkpoints;
+#[cfg(feature = "tracing")]
+mod events;
+mod fixtures;
 mod flushing;
+mod following;
+mod futures;
+mod gate;
+mod inspecting;
 mod io_shape;
 mod kill;
 mod lifecycle;
 mod limits;
 mod model;
+mod observing;
+mod offline;
 mod reading;
+mod retention;
 mod spy;
 mod support;
 mod sync_methods;

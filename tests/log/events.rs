@@ -1,0 +1,96 @@
+//! What the log tells `tracing`.
+
+use std::fmt::{Debug, Write};
+use std::sync::{Mutex, Once};
+use std::thread;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+
+use crate::fixtures::*;
+use crate::gate::gated_log;
+use crate::spy::{Refusal, Spy};
+use crate::support::*;
+
+/// The events of all tests, which tell theirs by the directory.
+static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Recorder;
+
+impl Subscriber for Recorder {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target() == "pagewal"
+    }
+    fn event(&self, event: &Event<'_>) {
+        let mut line = event.metadata().level().to_string();
+        event.record(&mut |_: &Field, value: &dyn Debug| write!(line, " {value:?}").unwrap());
+        LINES.lock().unwrap().push(line);
+    }
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+fn listen() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| tracing::subscriber::set_global_default(Recorder).unwrap());
+}
+
+#[track_caller]
+fn assert_told_once(dir: &TempDir, start: &str) {
+    let (lines, name) = (LINES.lock().unwrap().clone(), dir.path().file_name().unwrap());
+    let lines: Vec<_> = lines.iter().filter(|line| line.contains(name.to_str().unwrap())).collect();
+    assert_eq!(lines.iter().filter(|line| line.starts_with(start)).count(), 1, "{lines:#?}");
+}
+
+#[test]
+fn recovery_and_a_dropped_tail_are_events() {
+    listen();
+    let (dir, wal) = new_log();
+    let torn = wal.append(b"torn").unwrap();
+    wal.write_out(torn.lsn).unwrap();
+    let crashed = crashed_copy(&dir);
+    flip_at(&crashed, torn.lsn);
+    small().open(&crashed).unwrap();
+    assert_told_once(&crashed, "INFO opened the log");
+    assert_told_once(&crashed, "WARN dropped a torn tail");
+}
+
+#[test]
+fn a_fallback_at_open_or_later_is_one_event() {
+    listen();
+    for is_later in [false, true] {
+        let (dir, spy) = (temp_dir(), Spy::default());
+        if !is_later {
+            spy.refuse(Refusal::UpFront);
+        }
+        let wal = small().vfs(spy.clone()).open(&dir).unwrap();
+        spy.refuse(Refusal::AtWrite);
+        wal.commit(b"a").unwrap();
+        assert_told_once(&dir, "WARN fell back to buffered I/O");
+    }
+}
+
+#[test]
+fn a_slow_sync_and_poisoning_are_events() {
+    listen();
+    let (dir, gate, wal) = gated_log();
+    let shut = gate.shut();
+    thread::scope(|scope| {
+        scope.spawn(|| wal.commit(b"a").unwrap_err());
+        gate.await_arrival();
+        thread::sleep(Duration::from_millis(600));
+        gate.fail_syncs();
+        drop(shut);
+    });
+    wal.commit(b"b").unwrap_err();
+    assert_told_once(&dir, "WARN a sync was slow");
+    assert_told_once(&dir, "ERROR the log is poisoned");
+}
