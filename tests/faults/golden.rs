@@ -132,17 +132,8 @@ fn assert_whole(wal: Wal, dir: &TempDir, lens: &[usize]) {
     assert_replays(&open(dir), &expected);
 }
 
-/// Another test's child process may hold a copy of the lock's descriptor until it has started.
 fn open(dir: &TempDir) -> Wal {
-    let mut opened = small().open(dir);
-    eventually("the lock is free", || {
-        if opened.as_ref().is_err_and(|error| error.kind() == pagewal::ErrorKind::Locked) {
-            opened = small().open(dir);
-            return false;
-        }
-        true
-    });
-    opened.unwrap()
+    small().open(dir).unwrap()
 }
 
 #[test]

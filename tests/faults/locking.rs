@@ -18,7 +18,7 @@ fn a_second_open_in_one_process_changes_nothing_and_leaves_the_lock_held() {
     }
     before.assert_unchanged(&dir);
     wal.close().unwrap();
-    eventually("the lock is free", || small().open(&dir).is_ok());
+    small().open(&dir).unwrap();
 }
 
 #[test]
