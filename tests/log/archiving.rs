@@ -104,7 +104,8 @@ fn an_archiver_beside_commits_and_checkpoints_gets_the_whole_log() {
         let segment = finished.wait(Duration::from_millis(10)).unwrap();
         let segment = segment.then(|| finished.next_segment().unwrap().unwrap())?;
         segment.copy_to(&archive).unwrap();
-        Some(wal.advance_slot("archiver", segment.resume_lsn()).unwrap())
+        wal.advance_slot("archiver", segment.resume_lsn()).unwrap();
+        Some(())
     };
     under_load(&wal, || _ = archive_one());
     wal.switch_segment().unwrap();
@@ -200,7 +201,7 @@ fn a_backup_of_a_damaged_log_fails_does_not_open_and_can_be_redone() {
     let path = flip_at(&dir, records[3].lsn);
     let error = assert_fails(small().open(&dir).unwrap().backup(&backup), ErrorKind::Damaged, &[]);
     assert_eq!((error.path(), error.lsn()), (Some(&*path), Some(records[3].lsn)));
-    assert_fails(small().open(&backup), ErrorKind::Damaged, &["did not finish"]);
+    assert_fails(small().open(&backup), ErrorKind::NotFound, &["did not finish"]);
     flip_at(&dir, records[3].lsn);
     small().open(&dir).unwrap().backup(&backup).unwrap();
     assert_holds(&backup, &records);
