@@ -187,7 +187,7 @@ fn start_watchdog(rounds: Weak<AtomicUsize>, seed: u64) {
                 last = (round, Instant::now());
             } else if last.1.elapsed() > PATIENCE {
                 // Past the harness's capture, which an abort would lose.
-                writeln!(io::stderr(), "round {round} hangs; PAGEWAL_SEED={seed}").unwrap();
+                _ = writeln!(io::stderr(), "round {round} hangs; PAGEWAL_SEED={seed}");
                 process::abort();
             }
             thread::sleep(ROUND);

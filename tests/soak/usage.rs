@@ -49,7 +49,7 @@ impl Usage {
             && self.resident_bytes <= warm.resident_bytes + RESIDENT_SLACK
             && self.descriptors <= closed.descriptors + MOST_DESCRIPTORS
             && self.files <= MOST_FILES;
-        assert!(bounded, "{warm:?} grew to {self:?}");
+        assert!(bounded, "closed: {closed:?}, warm: {warm:?}, now: {self:?}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pagewal::sync::{Method, SyncMethod};
-use pagewal::{CommitDelay, DirectIo, ErrorKind, Options, Wal};
+use pagewal::{CommitDelay, DirectIo, Options, Wal};
 
 pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
     let methods = Method::available().iter().filter(|method| method.guarantee().is_durable());
@@ -17,12 +17,7 @@ pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
         .sync_method(*rng.choice(methods.collect::<Vec<_>>()).unwrap())
         .direct_io(rng.choice([DirectIo::Auto, DirectIo::Never]).unwrap())
         .commit_delay(rng.choice([CommitDelay::Adaptive, CommitDelay::None]).unwrap())
-        .flush_interval(rng.choice([Duration::from_millis(5), Duration::MAX]).unwrap());
-    let padded = rng.u8(..4) == 0;
-    let opened = match options.clone().pad_flushes(padded).open(dir) {
-        // Padding needs true direct reads, which not every file system has.
-        Err(error) if padded && error.kind() == ErrorKind::Unsupported => options.open(dir),
-        opened => opened,
-    };
-    opened.unwrap_or_else(|error| panic!("open failed: {error}"))
+        .flush_interval(rng.choice([Duration::from_millis(5), Duration::MAX]).unwrap())
+        .pad_flushes(rng.u8(..4) == 0);
+    options.open(dir).unwrap_or_else(|error| panic!("open failed: {error}"))
 }

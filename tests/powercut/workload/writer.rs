@@ -120,7 +120,7 @@ impl Run {
             if rng.u8(..8) == 0 {
                 self.wal.switch_segment().unwrap();
             }
-            for _ in recycled..self.wal.stats().segments_recycled {
+            while recycled < self.wal.stats().segments_recycled {
                 Event::Recycled(self.wal.durable_end()).print();
                 recycled += 1;
             }
