@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use memmap2::MmapMut;
 use pagewal::vfs::{File, OpenMode, OsVfs, SyncKind, Vfs};
 
 const BLOCK: usize = 4096;
@@ -13,7 +14,7 @@ const BLOCK: usize = 4096;
 /// Aligned direct writes and `fdatasync`, with nothing else.
 pub struct Device {
     file: Box<dyn File>,
-    memory: Vec<u8>,
+    memory: Mutex<MmapMut>,
     size: u64,
     commits: AtomicU64,
 }
@@ -29,9 +30,12 @@ impl Device {
         let file = OsVfs.open(&path, mode).or_else(|_| OsVfs.open(&path, OpenMode::CREATE));
         let (file, size) = (file.expect("open"), size.next_multiple_of(Device::PIECE as u64));
         file.allocate(size).and_then(|()| file.sync(SyncKind::Full)).expect("allocate");
-        let mut memory = vec![0; Device::PIECE + BLOCK];
+        let mut memory = MmapMut::map_anon(Device::PIECE).expect("map");
+        // The log's ring has huge pages too.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
         fastrand::fill(&mut memory);
-        Device { file, memory, size, commits: AtomicU64::new(0) }
+        Device { file, memory: memory.into(), size, commits: AtomicU64::new(0) }
     }
 
     /// Over a file that has been written once, so that no sync has metadata to commit.
@@ -42,8 +46,8 @@ impl Device {
     }
 
     fn write(&self, len: usize, offset: u64) {
-        let start = self.memory.as_ptr().addr().wrapping_neg() % BLOCK;
-        let written = self.file.write_at(&[IoSlice::new(&self.memory[start..][..len])], offset);
+        let memory = self.memory.lock().expect("lock");
+        let written = self.file.write_at(&[IoSlice::new(&memory[..len])], offset);
         assert_eq!(written.expect("write"), len);
     }
 
@@ -51,6 +55,13 @@ impl Device {
     pub fn fill(&self) {
         (0..self.size).step_by(Device::PIECE).for_each(|offset| self.write(Device::PIECE, offset));
         self.file.sync(SyncKind::Data).expect("sync");
+    }
+
+    pub fn read(&self) {
+        let mut memory = self.memory.lock().expect("lock");
+        for offset in (0..self.size).step_by(Device::PIECE) {
+            assert_eq!(self.file.read_at(&mut memory, offset).expect("read"), Device::PIECE);
+        }
     }
 
     /// Writes the next block, and syncs it.

@@ -1,15 +1,23 @@
 //! Runs contenders in short interleaved turns, so that the machine's noise hits them alike.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
-/// What one turn measured.
+use cpu_time::ProcessTime;
+
+pub const TURN: Duration = Duration::from_millis(120);
+
+/// What one turn measured. What does not apply is zero.
 #[derive(Clone, Copy, Default)]
 pub struct Turn {
     pub per_second: f64,
-    pub commits_per_sync: Option<f64>,
+    /// The 50th, 99th and 99.9th percentile, in microseconds.
+    pub latency: [f64; 3],
+    pub cpu_micros_each: f64,
+    pub bytes_written_each: f64,
+    pub commits_per_sync: f64,
 }
 
 pub type Contender<'a> = (String, Box<dyn FnMut() -> Turn + 'a>);
@@ -20,8 +28,9 @@ pub fn contender<'a>(name: &str, turn: impl FnMut() -> Turn + 'a) -> Contender<'
 
 /// A fresh directory on the disk under test: in `PAGEWAL_BENCH_DIR`, or else under `target/`.
 pub fn scratch() -> tempfile::TempDir {
-    let parent = env::var_os("PAGEWAL_BENCH_DIR").map(PathBuf::from);
-    tempfile::tempdir_in(parent.unwrap_or(env!("CARGO_TARGET_TMPDIR").into())).expect("scratch")
+    let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("target");
+    let parent = env::var_os("PAGEWAL_BENCH_DIR").map_or_else(default, PathBuf::from);
+    fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(parent)).expect("scratch")
 }
 
 pub fn random_bytes(len: usize) -> Vec<u8> {
@@ -34,67 +43,166 @@ pub fn is_selected(title: &str) -> bool {
     words.peek().is_none() || words.any(|word| title.contains(&word))
 }
 
-/// Prints each contender's median rate, and its ratio to the first within the same round.
-pub fn compare(title: &str, rounds: usize, mut contenders: Vec<Contender<'_>>) {
-    let mut turns = vec![Vec::new(); contenders.len()];
-    // Round zero warms up, and each round starts with a different contender.
-    for round in 0..=rounds {
-        for index in
-            (0..contenders.len()).map(|step| (step + round) % turns.len()).collect::<Vec<_>>()
-        {
-            let turn = contenders[index].1();
-            turns[index].extend((round > 0).then_some(turn));
+/// Every contender's turns, round by round.
+pub struct Outcome(pub Vec<(String, Vec<Turn>)>);
+
+impl Outcome {
+    /// Round zero warms up, and each round starts with a different contender.
+    pub fn of(rounds: usize, mut contenders: Vec<Contender<'_>>) -> Outcome {
+        let count = contenders.len();
+        let mut turns = vec![Vec::new(); count];
+        for round in 0..=rounds {
+            for index in (0..count).map(|step| (step + round) % count) {
+                let turn = contenders[index].1();
+                turns[index].extend((round > 0).then_some(turn));
+            }
         }
+        Outcome(contenders.into_iter().map(|(name, _)| name).zip(turns).collect())
     }
-    println!("\n{title}");
-    for ((name, _), own) in contenders.iter().zip(&turns) {
-        let [_, rate, _] = quartiles(own.iter().map(|turn| turn.per_second));
-        let ratios =
-            own.iter().zip(&turns[0]).map(|(own, first)| own.per_second / first.per_second);
-        let [low, ratio, high] = quartiles(ratios);
-        print!("  {name:<40} {rate:>11.0}/s {ratio:>6.2} x ({low:.2} to {high:.2})");
-        if own[0].commits_per_sync.is_some() {
-            let [_, sharing, _] = quartiles(own.iter().filter_map(|turn| turn.commits_per_sync));
-            print!("  {sharing:.1} commits per sync");
+
+    pub fn median(&self, index: usize, figure: impl Fn(&Turn) -> f64) -> f64 {
+        quartiles(self.0[index].1.iter().map(figure))[1]
+    }
+
+    /// The quartiles of one contender's rate over another's in the same round.
+    pub fn ratio(&self, index: usize, base: usize) -> [f64; 3] {
+        let pairs = self.0[index].1.iter().zip(&self.0[base].1);
+        quartiles(pairs.map(|(own, base)| own.per_second / base.per_second))
+    }
+
+    /// The contender among `indexes` with the highest median rate.
+    pub fn fastest(&self, indexes: impl Iterator<Item = usize>) -> usize {
+        let rate = |&index: &usize| self.median(index, |turn| turn.per_second);
+        indexes.max_by(|left, right| rate(left).total_cmp(&rate(right))).expect("a contender")
+    }
+
+    /// Prints medians, with each ratio to `base` and its quartiles.
+    pub fn print(&self, title: &str, base: usize) {
+        println!("\n{title}");
+        println!(
+            "  {:<36}{:>10}{:>22}{:>8}{:>8}{:>8}{:>8}{:>8}{:>9}",
+            "", "per second", "ratio", "p50 us", "p99 us", "p99.9", "CPU us", "bytes", "per sync"
+        );
+        for (index, (name, _)) in self.0.iter().enumerate() {
+            let cell = |figure: &dyn Fn(&Turn) -> f64, digits| match self.median(index, figure) {
+                0.0 => String::new(),
+                value => format!("{value:.digits$}"),
+            };
+            let [low, ratio, high] = self.ratio(index, base);
+            let [p50, p99, p999] = [0, 1, 2].map(|at| cell(&|turn| turn.latency[at], 0));
+            println!(
+                "  {name:<36}{:>10}{:>22}{p50:>8}{p99:>8}{p999:>8}{:>8}{:>8}{:>9}",
+                cell(&|turn| turn.per_second, 0),
+                format!("{ratio:.2} ({low:.2}-{high:.2})"),
+                cell(&|turn| turn.cpu_micros_each, 2),
+                cell(&|turn| turn.bytes_written_each, 0),
+                cell(&|turn| turn.commits_per_sync, 1),
+            );
         }
-        println!();
     }
 }
 
-pub fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
     [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
 }
 
-/// Runs `work` on each of `threads` threads and then `finish`, and gives the rate of the
-/// operations that `work` counted.
-pub fn timed(threads: usize, work: impl Fn(Instant) -> u64 + Sync, finish: impl FnOnce()) -> Turn {
-    let ready = Barrier::new(threads);
-    let results: Vec<(Instant, u64)> = thread::scope(|scope| {
-        let worker = || {
-            ready.wait();
-            let started = Instant::now();
-            (started, work(started))
-        };
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().map(|worker| worker.join().expect("worker")).collect()
-    });
-    finish();
-    let started = results.iter().map(|(started, _)| *started).min().expect("a thread");
-    let operations: u64 = results.iter().map(|(_, count)| count).sum();
-    Turn { per_second: operations as f64 / started.elapsed().as_secs_f64(), ..Turn::default() }
+/// A number from one of Linux's `/proc/self` files; zero elsewhere.
+pub fn own_figure(file: &str, key: &str) -> f64 {
+    let text = fs::read_to_string(Path::new("/proc/self").join(file)).unwrap_or_default();
+    let rest = text.lines().find_map(|line| line.strip_prefix(key));
+    rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).unwrap_or(0.0)
 }
 
-/// Repeats `operation` on each of `threads` threads for `time`.
+/// One thread's share of a turn.
+pub struct Worker {
+    pub index: usize,
+    pub started: Instant,
+    pub count: u64,
+    pub latencies: Vec<Duration>,
+}
+
+impl Worker {
+    /// Counts and times one operation.
+    pub fn time(&mut self, operation: impl FnOnce()) {
+        let began = Instant::now();
+        operation();
+        self.latencies.push(began.elapsed());
+        self.count += 1;
+    }
+}
+
+/// Runs `work` on each of `threads` threads, then `finish`, and measures both.
+pub fn timed(threads: usize, work: impl Fn(&mut Worker) + Sync, finish: impl FnOnce()) -> Turn {
+    let (ready, start) = (Barrier::new(threads), std::sync::OnceLock::new());
+    let written = || own_figure("io", "write_bytes:");
+    let written_before = written();
+    let workers: Vec<Worker> = thread::scope(|scope| {
+        let (ready, start, work) = (&ready, &start, &work);
+        let spawn = |index| {
+            scope.spawn(move || {
+                let latencies = Vec::with_capacity(4096);
+                ready.wait();
+                let (started, _) = *start.get_or_init(|| (Instant::now(), ProcessTime::now()));
+                let mut worker = Worker { index, started, count: 0, latencies };
+                work(&mut worker);
+                worker
+            })
+        };
+        let handles: Vec<_> = (0..threads).map(spawn).collect();
+        handles.into_iter().map(|handle| handle.join().expect("worker")).collect()
+    });
+    finish();
+    let (started, cpu) = start.get().expect("a thread");
+    let (time, cpu) = (started.elapsed(), cpu.elapsed());
+    let count = workers.iter().map(|worker| worker.count).sum::<u64>() as f64;
+    Turn {
+        per_second: count / time.as_secs_f64(),
+        latency: percentiles(workers.into_iter().flat_map(|worker| worker.latencies).collect()),
+        cpu_micros_each: cpu.as_secs_f64() * 1e6 / count,
+        bytes_written_each: (written() - written_before) / count,
+        commits_per_sync: 0.0,
+    }
+}
+
+pub fn percentiles(mut times: Vec<Duration>) -> [f64; 3] {
+    times.sort_unstable();
+    let at = |permille: usize| times.get(times.len() * permille / 1000).map(Duration::as_secs_f64);
+    [500, 990, 999].map(|permille| at(permille).unwrap_or(0.0) * 1e6)
+}
+
+/// Repeats and times `operation` on each of `threads` threads for `time`.
 pub fn for_a_while(threads: usize, time: Duration, operation: impl Fn() + Sync) -> Turn {
-    let work = |started: Instant| {
-        let mut count = 0;
-        while started.elapsed() < time {
-            operation();
-            count += 1;
+    let work = |worker: &mut Worker| {
+        while worker.started.elapsed() < time {
+            worker.time(&operation);
         }
-        count
     };
     timed(threads, work, || {})
+}
+
+/// Repeats `operation`, which is too quick to time singly, for `time`; then runs `finish`.
+pub fn in_bulk(
+    threads: usize,
+    time: Duration,
+    operation: impl Fn() + Sync,
+    finish: impl FnOnce(),
+) -> Turn {
+    let work = |worker: &mut Worker| {
+        while worker.started.elapsed() < time {
+            (0..256).for_each(|_| operation());
+            worker.count += 256;
+        }
+    };
+    timed(threads, work, finish)
+}
+
+/// Times one run of `work`, which does `count` operations.
+pub fn once(count: u64, work: impl Fn() + Sync) -> Turn {
+    let work = |worker: &mut Worker| {
+        work();
+        worker.count = count;
+    };
+    timed(1, work, || {})
 }

@@ -1,0 +1,124 @@
+//! Commits, appends and reading, beside the bare device and a hand-written log.
+
+use std::time::Duration;
+
+use pagewal::Wal;
+
+use crate::baselines::{ByHand, Device};
+use crate::harness::{Outcome, TURN, contender, for_a_while, in_bulk, once, random_bytes, scratch};
+use crate::{on_log, run};
+
+const BULK_BYTES: u64 = 256 << 20;
+const LARGE: usize = 64 << 10;
+
+pub fn all() {
+    for threads in [1, 16] {
+        run(&format!("128 B commits, threads: {threads}."), |title| commits(title, threads));
+    }
+    for threads in [1, 2, 16] {
+        run(&format!("128 B appends, threads: {threads}."), |title| appends(title, threads));
+    }
+    run("64 KiB appends", bandwidth);
+    run("64 KiB replay, past the cache", replay);
+}
+
+fn commits(title: &str, threads: usize) {
+    let (dir, record) = (scratch(), random_bytes(128));
+    let (device, by_hand) = (Device::filled(dir.path(), 16 << 20), ByHand::new(dir.path()));
+    let wal = Wal::open(dir.path().join("log")).expect("open");
+    let commit = || _ = wal.commit(&record).expect("commit");
+    let commit_by_hand = || {
+        by_hand.append(&record);
+        by_hand.flush();
+    };
+    let contenders = vec![
+        contender("bare device, one block per sync", || for_a_while(1, TURN, || device.commit())),
+        contender("Mutex<BufWriter>", || for_a_while(threads, TURN, commit_by_hand)),
+        contender("pagewal", || on_log(&wal, || for_a_while(threads, TURN, commit))),
+    ];
+    Outcome::of(21, contenders).print(title, 0);
+}
+
+/// Each turn fills a new log, so segments are created rather than reused.
+fn appends(title: &str, threads: usize) {
+    let (record, time) = (random_bytes(128), Duration::from_millis(250));
+    let by_hand = || {
+        let dir = scratch();
+        let log = ByHand::new(dir.path());
+        in_bulk(threads, time, || log.append(&record), || log.flush())
+    };
+    let device = || {
+        let dir = scratch();
+        let device = Device::allocated(dir.path(), BULK_BYTES);
+        once(BULK_BYTES / 128, || device.fill())
+    };
+    let pagewal = || {
+        let dir = scratch();
+        let wal = Wal::open(&dir).expect("open");
+        in_bulk(
+            threads,
+            time,
+            || _ = wal.append(&record).expect("append"),
+            || wal.flush_all().expect("flush"),
+        )
+    };
+    let contenders = vec![
+        contender("Mutex<BufWriter>", by_hand),
+        contender("bare device, the payloads alone", device),
+        contender("pagewal", pagewal),
+    ];
+    Outcome::of(5, contenders).print(title, 0);
+}
+
+/// Appends `BULK_BYTES` and flushes, calling `each_part` after each eighth.
+fn fill(wal: &Wal, record: &[u8], each_part: impl Fn()) {
+    for _ in 0..8 {
+        (0..BULK_BYTES as usize / 8 / record.len())
+            .for_each(|_| _ = wal.append(record).expect("append"));
+        each_part();
+    }
+    wal.flush_all().expect("flush");
+}
+
+fn bandwidth(title: &str) {
+    let (dir, record, count) = (scratch(), random_bytes(LARGE), BULK_BYTES / LARGE as u64);
+    let device = Device::filled(dir.path(), BULK_BYTES);
+    let recycling = Wal::open(dir.path().join("log")).expect("open");
+    let growing = || {
+        let dir = scratch();
+        let wal = Wal::open(&dir).expect("open");
+        once(count, || fill(&wal, &record, || {}))
+    };
+    let checkpoint = || recycling.checkpoint(recycling.end_lsn()).expect("checkpoint");
+    let contenders = vec![
+        contender("bare device, overwriting", || once(count, || device.fill())),
+        contender("pagewal, growing", growing),
+        contender("pagewal, recycling", || once(count, || fill(&recycling, &record, checkpoint))),
+    ];
+    Outcome::of(7, contenders).print(title, 0);
+}
+
+fn replay(title: &str) {
+    let (dir, count) = (scratch(), BULK_BYTES / LARGE as u64);
+    let (device, path) = (Device::filled(dir.path(), BULK_BYTES), dir.path().join("log"));
+    let wal = Wal::open(&path).expect("open");
+    fill(&wal, &random_bytes(LARGE), || {});
+    wal.close().expect("close");
+    let replay = || {
+        let wal = Wal::open(&path).expect("open");
+        once(count, || {
+            let (mut reader, mut seen) = (wal.replay().expect("replay"), 0);
+            while reader.next_record().expect("read").is_some() {
+                seen += 1;
+            }
+            assert_eq!(seen, count);
+        })
+    };
+    let verify = || assert_eq!(pagewal::inspect::verify(&path).expect("verify").records, count);
+    let contenders = vec![
+        contender("bare device", || once(count, || device.read())),
+        contender("pagewal, replay", replay),
+        contender("pagewal, verify", || once(count, verify)),
+    ];
+    Outcome::of(9, contenders).print(title, 0);
+}

@@ -1,0 +1,67 @@
+//! Draws a figure of the commit rows against their number of threads.
+
+use std::error::Error;
+use std::path::Path;
+
+use plotters::prelude::*;
+
+use crate::harness::{Outcome, Turn};
+use crate::logs::NAMES;
+
+/// Told apart by the colour-blind too.
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(213, 94, 0),
+    RGBColor(204, 121, 167),
+    RGBColor(110, 110, 110),
+];
+
+pub fn draw(
+    path: &Path,
+    (title, unit): (&str, &str),
+    rows: &[(usize, Outcome)],
+    figure: impl Fn(&Turn) -> f64,
+) -> Result<(), Box<dyn Error>> {
+    let line = |log: usize| -> Vec<(f64, f64)> {
+        let point = |(threads, outcome): &(usize, Outcome)| {
+            ((*threads as f64).log(4.0), outcome.median(log, &figure))
+        };
+        rows.iter().map(point).collect()
+    };
+    let top = (0..NAMES.len()).flat_map(line).map(|(_, value)| value).fold(0.0, f64::max);
+    let area = SVGBackend::new(path, (760, 420)).into_drawing_area();
+    area.fill(&WHITE)?;
+    let mut chart = ChartBuilder::on(&area)
+        .caption(title, ("sans-serif", 22))
+        .margin(16)
+        .x_label_area_size(44)
+        .y_label_area_size(60)
+        .build_cartesian_2d(-0.1..4.1, 0.0..top * 1.08)?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .bold_line_style(BLACK.mix(0.1))
+        .label_style(("sans-serif", 16))
+        .x_labels(5)
+        .x_label_formatter(&|power| format!("{:.0}", 4f64.powf(*power)))
+        .y_label_formatter(&|value| format!("{value:.0}"))
+        .x_desc("threads")
+        .y_desc(unit)
+        .draw()?;
+    for (log, (name, colour)) in NAMES.into_iter().zip(COLOURS).enumerate() {
+        let style = colour.filled().stroke_width(if log == 0 { 4 } else { 2 });
+        chart
+            .draw_series(LineSeries::new(line(log), style).point_size(3))?
+            .label(name)
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+    }
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::UpperLeft)
+        .label_font(("sans-serif", 16))
+        .background_style(WHITE)
+        .draw()?;
+    Ok(area.present()?)
+}

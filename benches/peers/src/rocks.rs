@@ -1,0 +1,142 @@
+//! RocksDB's write-ahead log alone, through the C interface of the system's library.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use crate::logs::Log;
+
+type Handle = *mut c_void;
+type ErrorOut = *mut *mut c_char;
+
+#[link(name = "rocksdb")]
+unsafe extern "C" {
+    safe fn rocksdb_options_create() -> Handle;
+    fn rocksdb_options_destroy(options: Handle);
+    fn rocksdb_options_set_create_if_missing(options: Handle, on: u8);
+    fn rocksdb_options_set_recycle_log_file_num(options: Handle, files: usize);
+    fn rocksdb_options_set_wal_recovery_mode(options: Handle, mode: c_int);
+    fn rocksdb_options_set_manual_wal_flush(options: Handle, on: u8);
+    fn rocksdb_open(options: Handle, path: *const c_char, error: ErrorOut) -> Handle;
+    fn rocksdb_close(db: Handle);
+    safe fn rocksdb_writeoptions_create() -> Handle;
+    fn rocksdb_writeoptions_set_sync(options: Handle, on: u8);
+    fn rocksdb_writeoptions_destroy(options: Handle);
+    safe fn rocksdb_writebatch_create() -> Handle;
+    fn rocksdb_writebatch_put_log_data(batch: Handle, data: *const u8, len: usize);
+    fn rocksdb_writebatch_put(
+        batch: Handle,
+        key: *const u8,
+        len: usize,
+        value: *const u8,
+        len: usize,
+    );
+    fn rocksdb_writebatch_destroy(batch: Handle);
+    fn rocksdb_write(db: Handle, options: Handle, batch: Handle, error: ErrorOut);
+    fn rocksdb_flush_wal(db: Handle, sync: u8, error: ErrorOut);
+    safe fn rocksdb_flushoptions_create() -> Handle;
+    fn rocksdb_flushoptions_destroy(options: Handle);
+    fn rocksdb_flush(db: Handle, options: Handle, error: ErrorOut);
+}
+
+/// The only recovery mode with which this version recycles log files.
+const SKIP_ANY_CORRUPTED_RECORDS: c_int = 3;
+
+fn checked<T>(call: impl FnOnce(ErrorOut) -> T) -> T {
+    let mut error = null_mut();
+    let result = call(&raw mut error);
+    // SAFETY: on failure the library leaves a C string there.
+    assert!(error.is_null(), "RocksDB: {:?}", unsafe { CStr::from_ptr(error) });
+    result
+}
+
+pub struct Rocks {
+    db: Handle,
+    /// Write options without and with a sync.
+    modes: [Handle; 2],
+}
+
+// SAFETY: a database may be used from many threads, and the write options are only read.
+unsafe impl Sync for Rocks {}
+
+impl Rocks {
+    /// For `bulk` appends it keeps writes in its buffer. For commits it starts on recycled files.
+    pub fn open(dir: &Path, bulk: bool) -> Rocks {
+        let path = CString::new(dir.as_os_str().as_encoded_bytes()).expect("path");
+        let (options, modes) =
+            (rocksdb_options_create(), [(); 2].map(|()| rocksdb_writeoptions_create()));
+        // SAFETY: the handles were just made, and the database copies its options.
+        let rocks = unsafe {
+            rocksdb_options_set_create_if_missing(options, 1);
+            rocksdb_options_set_recycle_log_file_num(options, 4);
+            rocksdb_options_set_wal_recovery_mode(options, SKIP_ANY_CORRUPTED_RECORDS);
+            rocksdb_options_set_manual_wal_flush(options, bulk.into());
+            rocksdb_writeoptions_set_sync(modes[1], 1);
+            let db = checked(|error| rocksdb_open(options, path.as_ptr(), error));
+            rocksdb_options_destroy(options);
+            Rocks { db, modes }
+        };
+        for _ in 0..if bulk { 0 } else { 2 } {
+            (0..64).for_each(|_| rocks.append(&[1; 1 << 20]));
+            rocks.flush();
+            rocks.tidy();
+        }
+        rocks
+    }
+
+    fn write(&self, sync: bool, fill: impl FnOnce(Handle)) {
+        let batch = rocksdb_writebatch_create();
+        fill(batch);
+        // SAFETY: all three handles are live, and the batch is not used again.
+        unsafe {
+            checked(|error| rocksdb_write(self.db, self.modes[usize::from(sync)], batch, error));
+            rocksdb_writebatch_destroy(batch);
+        }
+    }
+
+    /// Goes to the log and not to the memtable.
+    fn log(&self, data: &[u8], sync: bool) {
+        // SAFETY: the batch is live, and copies the bytes.
+        self.write(sync, |batch| unsafe {
+            rocksdb_writebatch_put_log_data(batch, data.as_ptr(), data.len())
+        });
+    }
+}
+
+impl Log for Rocks {
+    fn append(&self, data: &[u8]) {
+        self.log(data, false);
+    }
+
+    fn flush(&self) {
+        // SAFETY: the database is live.
+        checked(|error| unsafe { rocksdb_flush_wal(self.db, 1, error) });
+    }
+
+    fn commit(&self, data: &[u8]) {
+        self.log(data, true);
+    }
+
+    /// Flushing a memtable with something in it moves the log on to a recycled file.
+    fn tidy(&self) {
+        let options = rocksdb_flushoptions_create();
+        // SAFETY: the handles are live, the batch copies the bytes, and the options are not used again.
+        unsafe {
+            self.write(true, |batch| {
+                rocksdb_writebatch_put(batch, b"k".as_ptr(), 1, b"v".as_ptr(), 1)
+            });
+            checked(|error| rocksdb_flush(self.db, options, error));
+            rocksdb_flushoptions_destroy(options);
+        }
+    }
+}
+
+impl Drop for Rocks {
+    fn drop(&mut self) {
+        // SAFETY: the handles are live, and are not used again.
+        unsafe {
+            rocksdb_close(self.db);
+            self.modes.into_iter().for_each(|mode| rocksdb_writeoptions_destroy(mode));
+        }
+    }
+}
