@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The disk, a quota or a stated limit is full. Nothing was harmed; checkpoint and try again.
+    /// The disk, a quota or a stated limit is full. Nothing was harmed; the message says what makes room.
     Full,
     /// An argument is over its size limit and can never be accepted.
     TooLarge,

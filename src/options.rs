@@ -129,7 +129,7 @@ impl Options {
     /// Refuses a log that ends before `lsn`, as [`Damaged`](ErrorKind::Damaged), and a missing one,
     /// as [`NotFound`](ErrorKind::NotFound). [`Lsn::ZERO`], the default, expects nothing.
     ///
-    /// Pass the highest position that your own files depend on. That catches what the log cannot
+    /// Pass the end of the last record that your own files depend on. That catches what the log cannot
     /// know: that it was swapped for an older copy, or lost its very last flush.
     pub fn expect_at_least(mut self, lsn: Lsn) -> Options {
         self.settings.expect_at_least = lsn;

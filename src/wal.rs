@@ -97,7 +97,8 @@ impl Wal {
     ///
     /// If it is cancelled, the batch is appended whole or not at all. A batch of more than a quarter
     /// of the ring is handed to a background thread, and a cancellation that comes while that is
-    /// copying it leaves `batch` empty.
+    /// copying it leaves `batch` empty. An engine that applies by [`follows`](Appended::follows)
+    /// must not cancel it, since nobody would learn of that link in the chain.
     ///
     /// # Errors
     /// Those of [`append`](Self::append).
@@ -114,7 +115,8 @@ impl Wal {
         self.log.flush(appended.end).map(|()| appended)
     }
 
-    /// Returns once the batch that starts at `lsn`, and everything before it, is durable.
+    /// Returns once the record that starts at `lsn`, its whole batch and everything before it are
+    /// durable.
     ///
     /// Concurrent flushes share a write and a sync. [`end_lsn`](Self::end_lsn) is a valid argument.
     ///
@@ -145,6 +147,9 @@ impl Wal {
     }
 
     /// Whether [`flush(lsn)`](Self::flush) would succeed with nothing to do.
+    ///
+    /// Pass where a record starts. Its end also names the next record, once there is one; for an
+    /// end, compare with [`durable_end`](Self::durable_end).
     pub fn is_durable(&self, lsn: Lsn) -> bool {
         self.log.target("flush", lsn).is_ok_and(|target| self.durable_end() >= target)
     }
