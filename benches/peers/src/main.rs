@@ -8,6 +8,7 @@
 mod baselines;
 mod charts;
 #[path = "../../log/harness.rs"]
+#[allow(dead_code, reason = "shared with the crate's own benchmark")]
 mod harness;
 mod logs;
 mod recovery;
