@@ -11,29 +11,30 @@ use crate::world::World;
 impl World<'_> {
     /// For use straight after a power cut, when nothing is cached that the flip could make durable.
     pub fn damage(&mut self) -> Checked {
-        let model = &self.model;
-        let vouched =
-            model.records.range(model.opened..model.durable).map(|(_, e)| e.vouches).max();
-        let proven = vouched.unwrap_or_default().max(model.opened);
-        let first = model.attempted.iter().fold(model.checkpoint, |a, b| a.max(*b));
-        // Half the time above the last open's mark, where only a later record can vouch for it.
-        let from = if self.rng.bool() { first.max(model.opened) } else { first };
-        let victim = model.pick(&mut self.rng, from).filter(|entry| entry.end <= proven);
-        let Some(victim) = victim else { return Ok(()) };
-
-        let at = self.rng.u64(u64::from(victim.lsn)..victim.end.into());
-        self.faults.note(|| format!("flip a bit at {}", Lsn::from(at)));
+        let Some((victim, at)) = self.pick_victim() else { return Ok(()) };
         self.flip(at);
         let error = self.find_damage(victim)?;
-        let place = error.lsn().map(|lsn| self.locate(lsn.into()));
+        let (file, offset) = self.locate(victim.lsn.into());
         let located = error.lsn() == Some(victim.lsn)
-            && error.path().zip(place).is_some_and(|(path, (file, offset))| {
-                path.ends_with(file) && error.offset() == Some(offset)
-            });
+            && error.offset() == Some(offset)
+            && error.path().is_some_and(|path| path.ends_with(file));
         let exact = error.kind() == ErrorKind::Damaged && located;
         ensure!(5, exact, "damage at {} was reported as: {error}", victim.lsn);
         self.flip(at);
         Ok(())
+    }
+
+    /// A record that replay reads and that is provably durable, and one of its bytes.
+    pub fn pick_victim(&mut self) -> Option<(Entry, u64)> {
+        let model = &self.model;
+        let vouched =
+            model.records.range(model.opened..model.durable).map(|(_, e)| e.vouches).max();
+        let proven = vouched.unwrap_or_default().max(model.opened);
+        let first = model.maybe_stored().map(|stored| stored.checkpoint).max()?;
+        // Half the time above the last open's mark, where only a later record can vouch for it.
+        let from = if self.rng.bool() { first.max(model.opened) } else { first };
+        let victim = model.pick(&mut self.rng, from).filter(|entry| entry.end <= proven)?;
+        Some((victim, self.rng.u64(u64::from(victim.lsn)..victim.end.into())))
     }
 
     fn find_damage(&mut self, victim: Entry) -> Checked<Error> {
@@ -58,7 +59,7 @@ impl World<'_> {
             }
         };
         self.tally.add("damage found by reading", 1);
-        self.exit(Some(wal)).map(|()| error)
+        self.exit(Some(wal.into())).map(|()| error)
     }
 
     fn locate(&self, lsn: u64) -> (PathBuf, u64) {
@@ -66,7 +67,8 @@ impl World<'_> {
         (PathBuf::from(self.shape.dir).join(name), self.shape.page + lsn % self.shape.segment)
     }
 
-    fn flip(&mut self, lsn: u64) {
+    pub fn flip(&mut self, lsn: u64) {
+        self.faults.note(|| format!("flip a bit at {}", Lsn::from(lsn)));
         let (path, offset) = self.locate(lsn);
         // A missing or short file is for the open that follows to complain of.
         let Ok(mut bytes) = self.disk.read_file(&path) else { return };

@@ -6,6 +6,8 @@ use fastrand::Rng;
 use pagewal::sim::{Call, Fault, Op, SimDisk};
 use pagewal::vfs::SyncKind;
 
+use crate::intruder::{Deed, Intruder};
+
 /// The worst that has happened since the log was opened, and so the most that it may complain of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {
@@ -13,6 +15,8 @@ pub enum Harm {
     None,
     /// A new file was denied space: `Full`, and nothing worse.
     NoRoom,
+    /// A call outside the log's directory failed. That must not stop the log.
+    Elsewhere,
     /// Some call failed. The log may stop.
     Error,
     /// A write or sync failed. The log must stop.
@@ -41,6 +45,11 @@ pub struct Strike {
 #[derive(Default)]
 pub struct State {
     pub plan: Vec<Strike>,
+    /// Strikes and the intruder wait while this is set.
+    pub calm: bool,
+    pub dir: &'static str,
+    pub intruder: Option<Intruder>,
+    pub deeds: Vec<Deed>,
     pub harm: Harm,
     /// The log cannot fall back to buffered I/O.
     pub needs_direct: bool,
@@ -102,6 +111,18 @@ impl Faults {
 
     pub fn on_call(&self, disk: &SimDisk, call: &Call<'_>) -> Option<Fault> {
         let mut state = self.state();
+        if state.calm {
+            return None;
+        }
+        // Taken out meanwhile, because its own calls come back here.
+        if let Some(mut intruder) = state.intruder.take() {
+            let may_block = call.path.starts_with("copies");
+            drop(state);
+            let deeds = intruder.act(may_block);
+            state = self.state();
+            state.deeds.extend(deeds);
+            state.intruder = Some(intruder);
+        }
         let mut due = None;
         state.plan.retain_mut(|strike| {
             match (strike.aim.covers(call), strike.after) {
@@ -121,7 +142,7 @@ impl Faults {
             disk.evict_cache();
             return None;
         };
-        let harm = harm(fault, call, state.needs_direct);
+        let harm = harm(fault, call, &state);
         state.harm = state.harm.max(harm);
         state.cache_lost |= fault == Fault::PowerCut || harm == Harm::Fatal;
         state.struck.push(fault);
@@ -129,15 +150,16 @@ impl Faults {
     }
 }
 
-fn harm(fault: Fault, call: &Call<'_>, needs_direct: bool) -> Harm {
+fn harm(fault: Fault, call: &Call<'_>, state: &State) -> Harm {
     let stores = matches!(call.op, Op::Write { .. } | Op::Sync(_) | Op::SyncDir);
     let prepares = !call.path.ends_with("control")
         && matches!(call.op, Op::Write { offset: 0, .. } | Op::Sync(SyncKind::Full));
     match fault {
+        Fault::Io | Fault::NoSpace if !call.path.starts_with(state.dir) => Harm::Elsewhere,
         Fault::NoSpace if prepares || !stores => Harm::NoRoom,
         Fault::Io | Fault::NoSpace if stores => Harm::Fatal,
         Fault::Io | Fault::PowerCut | Fault::Kill => Harm::Error,
-        Fault::RefuseDirect if needs_direct => Harm::Error,
+        Fault::RefuseDirect if state.needs_direct => Harm::Error,
         _ => Harm::None,
     }
 }

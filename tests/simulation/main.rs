@@ -22,10 +22,14 @@
 //! PAGEWAL_CRASHES=1000000 cargo test --release --test simulation random_crashes -- --nocapture
 //! ```
 
+mod copies;
 mod damage;
 mod exhaustive;
 mod faults;
+mod futures;
+mod intruder;
 mod model;
+mod offline;
 mod operations;
 mod runner;
 mod setup;
@@ -34,28 +38,44 @@ mod world;
 
 use pagewal::sync::Method;
 
-use exhaustive::{Script, explore};
+use exhaustive::{Script, explore, play, play_offline};
+use faults::Strike;
+use model::Checked;
 use runner::{for_seeds, number_from_env, run};
 use setup::{KIB, Shape};
 use tally::Tally;
+use world::World;
 
 #[test]
 fn random_crashes_and_faults_break_no_promise() {
     let crashes = number_from_env("PAGEWAL_CRASHES").unwrap_or(15_000);
-    let Some(tally) = for_seeds(crashes, |seed, tally| run(seed, |_| {}, tally)) else { return };
+    let Some(tally) = for_seeds(("crashes", crashes), |seed, tally| run(seed, |_| {}, tally))
+    else {
+        return;
+    };
     let events = [
+        "appends inside I/O calls",
         "appends retried after a checkpoint",
+        "archives checked",
+        "archives restored",
+        "backups checked",
+        "backups restored",
+        "checkpoints during a copy",
+        "crashes in offline operations",
         "crashes in recovery",
         "crashes on a garbling disk",
         "crashes under a weak method",
         "damage found by open",
         "damage found by reading",
         "fallbacks to buffered I/O",
+        "inspections",
         "operations on a poisoned log",
         "readers overtaken",
         "records discarded",
+        "repairs",
         "segments recycled",
         "torn tails reported",
+        "truncations",
         "waits for the ring",
     ];
     for what in operations::ALL.iter().map(|operation| operation.name).chain(events) {
@@ -89,28 +109,70 @@ fn an_unpadded_log_loses_records_on_a_disk_that_garbles_rewritten_blocks() {
 
 #[test]
 fn a_padded_log_loses_nothing_on_a_disk_that_garbles_rewritten_blocks() {
-    for_seeds(2000, |seed, tally| run(seed, garbling(true), tally));
+    for_seeds(("crashes", 2000), |seed, tally| run(seed, garbling(true), tally));
 }
 
-/// One seed is thousands of crashes, so a long run gets a tenth of its count for each script.
-fn crash_everywhere(script: Script, adjust: fn(&mut Shape)) {
-    let crashes = number_from_env("PAGEWAL_CRASHES").map_or(1, |crashes| crashes / 10);
-    for_seeds(crashes, |seed, tally| explore(seed, script, adjust, tally));
+/// Goes on until a seed has exercised `what`, or to a hundredth of `PAGEWAL_CRASHES` of that.
+fn crash_everywhere(
+    what: &str,
+    adjust: fn(&mut Shape),
+    depth: usize,
+    play: impl Fn(&mut World<'_>, &[Strike]) -> Checked<bool>,
+) {
+    let count = number_from_env("PAGEWAL_CRASHES").map_or(1, |crashes| crashes.div_ceil(100));
+    for_seeds((what, count), |seed, tally| explore((seed, adjust), (&[], depth), tally, &play));
 }
 
-fn small(shape: &mut Shape, padded: bool, method: Method) {
-    (shape.page, shape.segment, shape.method) = (4 * KIB, 64 * KIB, Some(method));
-    (shape.padded, shape.garbling) = (Some(padded), padded);
+fn packed(shape: &mut Shape) {
+    (shape.page, shape.segment, shape.method) = (4 * KIB, 64 * KIB, Some(Method::default()));
+    (shape.padded, shape.garbling, shape.copies) = (Some(false), false, true);
+}
+
+fn padded(shape: &mut Shape) {
+    packed(shape);
+    garbling(true)(shape);
 }
 
 #[test]
 fn commits_survive_a_crash_at_every_call_and_at_every_call_of_recovery() {
     let script = &["commit", "append_batch", "write_out", "commit", "checkpoint", "append"];
-    crash_everywhere(script, |shape| small(shape, true, Method::default()));
+    crash_everywhere("records discarded", padded, 2, |world, strikes| play(world, script, strikes));
 }
 
 #[test]
 fn recycling_survives_a_crash_at_every_call_and_at_every_call_of_recovery() {
     let script = &["append_a_segment", "append_a_segment", "checkpoint", "pause", "commit"];
-    crash_everywhere(script, |shape| small(shape, false, Method::default()));
+    crash_everywhere("segments recycled", packed, 2, |world, strikes| play(world, script, strikes));
+}
+
+const COPYING: Script = &[
+    "commit",
+    "copies::archive",
+    "append_a_segment",
+    "commit",
+    "copies::switch_segment",
+    "copies::archive",
+    "commit",
+    "copies::backup",
+    "commit",
+    "commit",
+];
+
+#[test]
+fn archiving_and_backing_up_survive_a_crash_at_every_call() {
+    crash_everywhere("segments archived", packed, 1, |world, strikes| {
+        play(world, COPYING, strikes)
+    });
+}
+
+#[test]
+fn offline_operations_can_be_crashed_at_every_call_and_run_again() {
+    for operation in offline::ALL {
+        for shape in [packed, padded] {
+            let play = |world: &mut World<'_>, strikes: &[Strike]| {
+                play_offline(world, COPYING, operation, strikes)
+            };
+            crash_everywhere("crashes in offline operations", shape, 1, play);
+        }
+    }
 }

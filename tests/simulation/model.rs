@@ -1,10 +1,10 @@
-//! What the log has said, and so what it owes. Nothing here does I/O but through a `Reader`.
+//! What the log has said, and so what it owes. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use pagewal::{Lsn, Record, Recovery};
+use pagewal::{History, Lsn, Record, Recovery, Wal};
 
 /// An error is a message that starts with "promise N broken".
 pub type Checked<T = ()> = Result<T, String>;
@@ -42,7 +42,33 @@ pub struct Entry {
     pub vouches: Lsn,
 }
 
-#[derive(Clone, Default)]
+/// The positions in the control file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stored {
+    pub checkpoint: Lsn,
+    pub note: Vec<u8>,
+    pub slots: BTreeMap<String, Lsn>,
+}
+
+impl Stored {
+    pub fn of(wal: &Wal) -> Stored {
+        let slots = wal.slots().into_iter().map(|slot| (slot.name, slot.lsn)).collect();
+        let checkpoint = wal.last_checkpoint();
+        Stored { checkpoint: checkpoint.lsn, note: checkpoint.note, slots }
+    }
+
+    pub fn first(&self) -> Lsn {
+        self.slots.values().copied().fold(self.checkpoint, Lsn::min)
+    }
+
+    pub fn set_checkpoint(&mut self, lsn: Lsn, note: &[u8]) {
+        if lsn >= self.checkpoint {
+            (self.checkpoint, self.note) = (lsn, note.to_vec());
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Model {
     /// Every record that was accepted and that no recovery has discarded.
     pub records: BTreeMap<Lsn, Entry>,
@@ -54,9 +80,11 @@ pub struct Model {
     pub durable: Lsn,
     /// Must survive a kill.
     pub written: Lsn,
-    pub checkpoint: Lsn,
-    /// Checkpoints that failed, and so may or may not have been stored.
-    pub attempted: Vec<Lsn>,
+    pub stored: Stored,
+    /// Changes that failed, and so may or may not have been stored.
+    pub attempted: Vec<Stored>,
+    /// `None` until an open has shown it.
+    pub history: Option<History>,
     /// `close` succeeded, and nothing has been tried since.
     pub closed: bool,
 }
@@ -141,13 +169,29 @@ impl Model {
         Ok(self.records.split_off(&end).len())
     }
 
-    /// Judges the checkpoint that an open returned.
-    pub fn recover_checkpoint(&mut self, found: Lsn) -> Checked {
-        let stored = self.checkpoint;
-        let known = found == stored || stored == Lsn::ZERO || self.attempted.contains(&found);
-        ensure!(1, known, "the checkpoint was {stored}, but replay starts at {found}");
-        self.checkpoint = found;
-        self.attempted.clear();
+    /// Judges the history, checkpoint and slots that an open returned.
+    pub fn recover_stored(&mut self, wal: &Wal) -> Checked {
+        let (found, history) = (Stored::of(wal), self.history.replace(wal.history()));
+        ensure!(2, history.is_none_or(|old| old == wal.history()), "a restart changed the history");
+        let known =
+            self.stored == Stored::default() || self.maybe_stored().any(|one| *one == found);
+        ensure!(1, known, "{:?} was stored, but {found:?} is found", self.stored);
+        (self.stored, self.attempted) = (found, Vec::new());
         Ok(())
+    }
+
+    pub fn maybe_stored(&self) -> impl Iterator<Item = &Stored> {
+        self.attempted.iter().chain([&self.stored])
+    }
+
+    /// Ends the log at `end`, in a new history.
+    pub fn cut(&mut self, end: Lsn) {
+        for stored in self.attempted.iter_mut().chain([&mut self.stored]) {
+            if stored.checkpoint > end {
+                (stored.checkpoint, stored.note) = (end, Vec::new());
+            }
+            stored.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
+        }
+        (self.opened, self.durable, self.written, self.history) = (end, end, end, None);
     }
 }

@@ -10,6 +10,7 @@ use pagewal::{Appended, Batch, ErrorKind, Lsn, Wal};
 use crate::faults::Harm;
 use crate::model::{Checked, ensure, payload};
 use crate::world::World;
+use crate::{copies, futures};
 
 pub struct Operation {
     pub name: &'static str,
@@ -40,15 +41,30 @@ pub const ALL: &[Operation] = operations![
     3 pause,
     2 idle,
     1 evict_cache,
+    2 read_at,
+    4 futures::append_async,
+    2 futures::cancel_an_append,
+    3 futures::flush_async,
+    2 futures::await_a_flush,
+    1 copies::inspect,
+    1 copies::move_a_slot,
+    1 copies::switch_segment,
+    12 copies::archive,
+    5 copies::backup,
 ];
+
+/// How many at the end of [`ALL`] make copies.
+const COPYING: usize = 2;
 
 impl World<'_> {
     pub fn pick_operation(&mut self) -> &'static Operation {
-        let mut ticket = self.rng.u32(..ALL.iter().map(|operation| operation.weight).sum::<u32>());
+        let allowed = &ALL[..ALL.len() - if self.shape.copies { 0 } else { COPYING }];
+        let mut ticket =
+            self.rng.u32(..allowed.iter().map(|operation| operation.weight).sum::<u32>());
         let drawn = |operation: &&Operation| {
             ticket.checked_sub(operation.weight).map(|rest| ticket = rest).is_none()
         };
-        ALL.iter().find(drawn).unwrap()
+        allowed.iter().find(drawn).unwrap()
     }
 
     pub fn perform(&mut self, wal: &Wal, operation: &Operation) -> Checked {
@@ -73,6 +89,10 @@ impl World<'_> {
         payload(&mut self.rng, len)
     }
 
+    pub fn records(&mut self) -> Vec<&'static [u8]> {
+        (0..self.rng.u8(1..6)).map(|_| self.record()).collect()
+    }
+
     /// Makes one append of `records` by `call`. A full log is made to prove that it can go on.
     pub fn append_by(
         &mut self,
@@ -87,12 +107,15 @@ impl World<'_> {
             // Only `max_size` tells beforehand of what can never fit.
             let size: usize = records.iter().map(|data| data.len()).sum();
             let fits = self.setup.capacity.is_none() || size as u64 <= self.shape.segment / 2;
+            // An intruder would take the room.
+            let intruder = self.faults.state().intruder.take();
             if fits && self.rng.bool() && self.make_room(wal)? {
                 result = call();
                 let failed = result.is_err() && self.harm() == Harm::None;
                 ensure!(7, !failed, "a checkpoint at the end made no room: {result:?}");
                 self.tally.add("appends retried after a checkpoint", 1);
             }
+            self.faults.state().intruder = intruder;
         }
         let appended = self.outcome(result)?;
         if let Some(appended) = appended {
@@ -102,17 +125,17 @@ impl World<'_> {
     }
 
     fn make_room(&mut self, wal: &Wal) -> Checked<bool> {
-        Ok(self.outcome(wal.flush_all())?.is_some() && self.checkpoint_at(wal, wal.end_lsn())?)
+        Ok(self.remove_slots(wal)?
+            && self.outcome(wal.flush_all())?.is_some()
+            && self.checkpoint_at(wal, wal.end_lsn())?)
     }
 
     fn checkpoint_at(&mut self, wal: &Wal, lsn: Lsn) -> Checked<bool> {
-        self.model.attempted.push(lsn);
-        let stored = self.outcome(wal.checkpoint(lsn))?.is_some();
-        if stored {
-            self.model.checkpoint = self.model.checkpoint.max(lsn);
-            self.model.acknowledge(lsn, true);
-        }
-        Ok(stored)
+        let len = self.rng.u8(..3) * 100;
+        let note = payload(&mut self.rng, len.into());
+        let result =
+            if note.is_empty() { wal.checkpoint(lsn) } else { wal.checkpoint_with(lsn, note) };
+        self.stored(result, lsn, |stored| stored.set_checkpoint(lsn, note))
     }
 
     /// A position to flush, and the end that a flush of it must reach.
@@ -157,7 +180,7 @@ pub fn batch_of(records: &[&[u8]]) -> Batch {
 }
 
 fn append_batch(world: &mut World<'_>, wal: &Wal) -> Checked {
-    let records: Vec<_> = (0..world.rng.u8(1..6)).map(|_| world.record()).collect();
+    let records = world.records();
     let mut batch = batch_of(&records);
     world.append_by(wal, &records, || wal.append_batch(&mut batch)).map(drop)
 }
@@ -207,12 +230,12 @@ fn write_out(world: &mut World<'_>, wal: &Wal) -> Checked {
 }
 
 fn checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {
-    let lsn = world.pick_boundary(wal, world.model.checkpoint);
+    let lsn = world.pick_boundary(wal, world.model.stored.checkpoint);
     world.checkpoint_at(wal, lsn).map(drop)
 }
 
 fn misplace_a_checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {
-    let Some(entry) = world.model.pick(&mut world.rng, world.model.checkpoint) else {
+    let Some(entry) = world.model.pick(&mut world.rng, world.model.stored.checkpoint) else {
         return Ok(());
     };
     let lsn = (u64::from(entry.lsn) + u64::from(entry.starts_batch)).into();
@@ -232,6 +255,23 @@ fn read_from(world: &mut World<'_>, wal: &Wal) -> Checked {
     match wal.read_from(lsn) {
         Ok(mut reader) => world.read(wal, &mut reader, wal.durable_end(), 5),
         Err(error) => world.excuse_read(wal, &error, lsn),
+    }
+}
+
+fn read_at(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let Some(entry) = world.model.pick(&mut world.rng, wal.first_lsn()) else { return Ok(()) };
+    let mut data = Vec::new();
+    match wal.read_at(entry.lsn, &mut data) {
+        Ok(end) => {
+            ensure!(
+                2,
+                end == entry.end && data == entry.data,
+                "another record is at {}",
+                entry.lsn
+            );
+            Ok(())
+        }
+        Err(error) => world.excuse_read(wal, &error, entry.lsn),
     }
 }
 

@@ -7,6 +7,7 @@ use pagewal::sim::Fault;
 
 use crate::faults::{Harm, Strike};
 use crate::model::{Checked, ensure};
+use crate::offline;
 use crate::setup::{Setup, Shape};
 use crate::tally::Tally;
 use crate::world::World;
@@ -15,9 +16,12 @@ pub fn number_from_env(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
 }
 
-/// Runs seeds from `PAGEWAL_FIRST_SEED` up until there have been `crashes` crashes. Given
+/// Runs seeds from `PAGEWAL_FIRST_SEED` up until the tally has `count` of `what`. Given
 /// `PAGEWAL_SEED`, it instead prints the trace of that one, and gives no tally.
-pub fn for_seeds(crashes: u64, run: impl Fn(u64, &mut Tally) -> Checked) -> Option<Tally> {
+pub fn for_seeds(
+    (what, count): (&str, u64),
+    run: impl Fn(u64, &mut Tally) -> Checked,
+) -> Option<Tally> {
     let check = |seed, tally: &mut Tally| {
         let result = catch_unwind(AssertUnwindSafe(|| run(seed, tally)));
         tally.trace.iter().flatten().for_each(|line| println!("{line}"));
@@ -29,11 +33,12 @@ pub fn for_seeds(crashes: u64, run: impl Fn(u64, &mut Tally) -> Checked) -> Opti
         check(seed, &mut Tally::tracing());
         return None;
     }
-    let (mut tally, mut seed) =
-        (Tally::default(), number_from_env("PAGEWAL_FIRST_SEED").unwrap_or(0));
-    while tally.get("crashes") < crashes {
+    let first = number_from_env("PAGEWAL_FIRST_SEED").unwrap_or(0);
+    let (mut tally, mut seed) = (Tally::default(), first);
+    while tally.get(what) < count {
         check(seed, &mut tally);
         seed += 1;
+        assert!(tally.get(what) > 0 || seed < first + 100, "never exercised: {what}");
     }
     println!("{tally}");
     Some(tally)
@@ -53,12 +58,12 @@ impl World<'_> {
         if self.rng.bool() {
             self.setup = Setup::random(&mut self.rng, &self.shape);
         }
-        if self.rng.u8(..5) < 2 {
-            self.plan(40);
+        if self.rng.u8(..3) > 0 {
+            self.plan(25);
         }
         let wal = self.open()?;
         if let Some(wal) = &wal {
-            let most = 1 << self.rng.u8(..6);
+            let most = [1, 2, 2, 4, 4, 8, 8, 32][usize::from(self.rng.u8(..8))];
             let operations = self.rng.u64(..most);
             self.plan(3 * operations + 5);
             let mut patience = 3;
@@ -81,9 +86,19 @@ impl World<'_> {
         match self.rng.u8(..16) {
             0 => self.disk.evict_cache(),
             1 => self.cut_while_closed(),
-            2 => {
+            2 | 7 => {
                 self.cut_while_closed();
                 self.damage()?;
+            }
+            3 if self.model.history.is_some() => {
+                self.faults.state().harm = Harm::None;
+                self.inspect()?;
+            }
+            4..7 if self.model.history.is_some() && self.shape.copies => {
+                let operation = offline::ALL[usize::from(self.rng.u8(..3))];
+                let strikes: Vec<_> =
+                    (0..self.rng.u8(..4)).map(|_| Strike::random(&mut self.rng, 60)).collect();
+                operation(self, &strikes)?;
             }
             _ => {}
         }
@@ -95,14 +110,6 @@ impl World<'_> {
         self.faults.state().plan.extend(strikes);
     }
 
-    fn cut_while_closed(&mut self) {
-        self.faults.note(|| "cut while closed".to_owned());
-        self.faults.state().cache_lost = true;
-        self.disk.power_cut();
-        self.disk.restart();
-        self.tally.add("power cuts with no log open", 1);
-    }
-
     /// With no more faults the log must open, and what it returns must survive one more cut.
     pub fn finish(&mut self) -> Checked {
         for _ in 0..2 {
@@ -111,6 +118,6 @@ impl World<'_> {
             self.crash(Fault::PowerCut);
             self.exit(wal)?;
         }
-        Ok(())
+        self.check_copies()
     }
 }

@@ -22,6 +22,8 @@ pub struct Shape {
     /// `None` decides at each open.
     pub method: Option<Method>,
     pub garbling: bool,
+    /// Whether there are archives, backups and offline operations. The disk then has room for them.
+    pub copies: bool,
     /// Gives every record one size, so that stale records lie just where new ones are expected.
     pub record: Option<usize>,
 }
@@ -39,6 +41,8 @@ pub struct Setup {
     sector: u64,
     direct_works: bool,
     overlap: f64,
+    /// An intruder acts in one of so many calls.
+    pub intrusions: Option<u8>,
 }
 
 fn one_of<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
@@ -57,6 +61,7 @@ impl Shape {
             padded,
             method: None,
             garbling: padded == Some(true),
+            copies: rng.u8(..4) == 0,
             record: (rng.u8(..3) == 0).then_some(size - HEADER),
         }
     }
@@ -100,10 +105,13 @@ impl Setup {
             flush_interval: one_of(rng, [Some(1), Some(20), Some(200), None, None])
                 .map_or(Duration::MAX, Duration::from_millis),
             max_size: files(rng),
-            capacity: files(rng).map(|bytes| CONTROL_FILE + bytes + rng.u64(..shape.segment)),
+            capacity: files(rng)
+                .filter(|_| !shape.copies)
+                .map(|bytes| CONTROL_FILE + bytes + rng.u64(..shape.segment)),
             sector: if needs_direct { sector.min(largest) } else { sector },
             direct_works: needs_direct || rng.u8(..8) > 0,
             overlap: one_of(rng, [0.0, 0.1, 0.5, 1.0]),
+            intrusions: one_of(rng, [None, None, Some(3), Some(10)]),
         }
     }
 

@@ -39,6 +39,9 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:>12}  {what}"))
+        self.counts
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .try_for_each(|(what, count)| writeln!(f, "{count:>12}  {what}"))
     }
 }

@@ -1,11 +1,15 @@
 //! One disk, one log on it and one model of that log, from open through crash to open.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use pagewal::sim::{Fault, SimDisk};
-use pagewal::{Error, ErrorKind, Lsn, Reader, Wal};
+use pagewal::{Error, ErrorKind, Flush, Lsn, Reader, Wal};
 
+use crate::copies::Copy;
 use crate::faults::{Faults, Harm};
-use crate::model::{Checked, Model, ensure};
+use crate::intruder::Intruder;
+use crate::model::{Checked, Model, Stored, ensure};
 use crate::setup::{Setup, Shape};
 use crate::tally::Tally;
 
@@ -20,6 +24,10 @@ pub struct World<'a> {
     /// How far a follower has got. It outlives crashes, as a replica would.
     pub followed: Lsn,
     pub follower: Option<Reader>,
+    /// The intruder's flushes in progress, each with the end that it must reach.
+    pub flushes: Vec<(Flush, Lsn)>,
+    pub archive: Option<Copy>,
+    pub backup: Option<Copy>,
 }
 
 impl<'a> World<'a> {
@@ -33,16 +41,58 @@ impl<'a> World<'a> {
         faults.note(|| format!("seed {seed}: {shape:?}"));
         let (own_disk, own_faults) = (disk.clone(), faults.clone());
         disk.on_call(move |call| own_faults.on_call(&own_disk, call));
-        let (model, followed) = Default::default();
-        World { disk, faults, rng, shape, setup, model, tally, followed, follower: None }
+        faults.state().dir = shape.dir;
+        let (model, followed, follower, flushes, archive, backup) = Default::default();
+        World {
+            disk,
+            faults,
+            rng,
+            shape,
+            setup,
+            model,
+            tally,
+            followed,
+            follower,
+            flushes,
+            archive,
+            backup,
+        }
     }
 
     pub fn harm(&self) -> Harm {
         self.faults.state().harm
     }
 
+    /// Runs `work` with no faults and no intruder.
+    pub fn calmly<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.faults.state().calm, true);
+        let result = work(self);
+        self.faults.state().calm = before;
+        result
+    }
+
+    /// Judges a call that was to make `change` to the control file, with the log durable up to `lsn`.
+    pub fn stored(
+        &mut self,
+        result: pagewal::Result<()>,
+        lsn: Lsn,
+        change: impl FnOnce(&mut Stored),
+    ) -> Checked<bool> {
+        let done = self.outcome(result)?.is_some();
+        let mut stored = self.model.stored.clone();
+        change(&mut stored);
+        if done {
+            self.model.stored = stored;
+            self.model.acknowledge(lsn, true);
+        } else {
+            self.model.attempted.push(stored);
+        }
+        Ok(done)
+    }
+
     /// Gives `None` for an error that the faults so far excuse.
     pub fn outcome<T>(&mut self, result: pagewal::Result<T>) -> Checked<Option<T>> {
+        self.catch_up()?;
         match result {
             Ok(value) => Ok(Some(value)),
             Err(error) => self.excuse(&error).map(|()| None),
@@ -60,6 +110,7 @@ impl<'a> World<'a> {
             ErrorKind::TooLarge => {
                 ensure!(7, self.setup.max_size.is_some(), "there is no limit: {error}");
             }
+            ErrorKind::Io if harm == Harm::Elsewhere => {}
             ErrorKind::Poisoned | ErrorKind::Io | ErrorKind::Unsupported => {
                 ensure!(7, harm >= Harm::Error, "nothing worse than {harm:?} happened: {error}");
             }
@@ -81,8 +132,8 @@ impl<'a> World<'a> {
         opened
     }
 
-    /// Opens the log and checks all of it. Gives `None` if a fault got in the way.
-    pub fn open(&mut self) -> Checked<Option<Wal>> {
+    /// Opens the log and checks what it holds. Gives `None` if a fault got in the way.
+    pub fn open(&mut self) -> Checked<Option<Arc<Wal>>> {
         let opened = self.open_unchecked();
         if let (Err(error), Harm::None) = (&opened, self.harm()) {
             ensure!(7, error.kind() != ErrorKind::Full, "a full log does not open: {error}");
@@ -93,13 +144,22 @@ impl<'a> World<'a> {
                 .add(if self.disk.is_down() { "crashes in recovery" } else { "failed opens" }, 1);
             return Ok(None);
         };
+        // What an earlier open returned was read then, and is read again only now and then.
+        let known = if self.rng.u8(..4) == 0 { Lsn::ZERO } else { self.model.opened };
         self.accept(&wal)?;
-        // Faults wait meanwhile, so that every recovery is read to its end.
-        let plan = std::mem::take(&mut self.faults.state().plan);
-        let mut reader = wal.replay().unwrap();
-        self.read(&wal, &mut reader, wal.recovery().end, usize::MAX)?;
-        self.faults.state().plan = plan;
-        self.model.doubtful = None;
+        self.read_recovered(&wal, known)?;
+        if self.rng.u8(..3) == 0 {
+            self.check_copies()?;
+        }
+        let wal = Arc::new(wal);
+        self.faults.state().intruder = self.setup.intrusions.map(|rarity| Intruder {
+            wal: Arc::downgrade(&wal),
+            rng: self.rng.fork(),
+            rarity,
+            turns: 1 << self.rng.u8(1..5),
+            durable: self.setup.is_durable(),
+            largest: self.setup.ring as usize / 4,
+        });
         Ok(Some(wal))
     }
 
@@ -109,10 +169,15 @@ impl<'a> World<'a> {
         self.faults.note(|| format!("  {recovery:?}"));
         ensure!(6, self.harm() < Harm::Fatal, "open succeeded after a failed write or sync");
         let cache_lost = std::mem::take(&mut self.faults.state().cache_lost);
+        let durable = self.model.durable;
         let discarded = self.model.recover(recovery, cache_lost)?;
-        self.model.recover_checkpoint(wal.replay().unwrap().position())?;
+        self.model.recover_stored(wal)?;
+        if self.model.doubtful.is_some() {
+            self.read_recovered(wal, durable)?;
+            self.model.doubtful = None;
+        }
         if self.followed > recovery.end {
-            // Only a weak method shows a follower more than what is durable.
+            // Under a weak method, or after a cut, a follower can be ahead.
             self.followed = recovery.end;
         }
         self.tally.add("recoveries", 1);
@@ -122,11 +187,20 @@ impl<'a> World<'a> {
         Ok(())
     }
 
+    fn read_recovered(&mut self, wal: &Wal, from: Lsn) -> Checked {
+        self.calmly(|world| {
+            let reader = world.outcome(wal.read_from(from.max(wal.first_lsn())))?;
+            world.read(wal, &mut reader.expect("there is no fault"), wal.recovery().end, usize::MAX)
+        })
+    }
+
     /// Reads and checks up to `most` records. If the reader stops first, it must be at `end`.
     pub fn read(&mut self, wal: &Wal, reader: &mut Reader, end: Lsn, most: usize) -> Checked {
         for _ in 0..most {
             let position = reader.position();
-            match reader.next_record() {
+            let next = reader.next_record();
+            self.catch_up()?;
+            match next {
                 Ok(Some(record)) => {
                     let entry = self.model.check_record(position, &record)?;
                     self.model.acknowledge(entry.batch_end, self.setup.is_durable());
@@ -153,6 +227,10 @@ impl<'a> World<'a> {
 
     /// Takes note of what the log reports of itself between operations.
     pub fn observe(&mut self, wal: &Wal) -> Checked {
+        self.catch_up()?;
+        self.collect_flushes(wal, false)?;
+        let found = Stored::of(wal);
+        ensure!(1, found == self.model.stored, "{:?} was stored, not {found:?}", self.model.stored);
         let end = wal.durable_end();
         self.model.acknowledge(end, self.setup.is_durable());
         self.model.check_boundary("the durable end", end)
@@ -165,7 +243,7 @@ impl<'a> World<'a> {
             self.model.acknowledge(wal.end_lsn(), true);
             self.model.closed = true;
         }
-        Ok(())
+        self.collect_flushes(wal, true)
     }
 
     /// Cuts the power or kills the process, between calls.
@@ -178,8 +256,16 @@ impl<'a> World<'a> {
         if fault == Fault::PowerCut { self.disk.power_cut() } else { self.disk.kill() }
     }
 
+    pub fn cut_while_closed(&mut self) {
+        self.faults.note(|| "cut while closed".to_owned());
+        self.faults.state().cache_lost = true;
+        self.disk.power_cut();
+        self.disk.restart();
+        self.tally.add("power cuts with no log open", 1);
+    }
+
     /// Ends the process, which may have crashed already.
-    pub fn exit(&mut self, wal: Option<Wal>) -> Checked {
+    pub fn exit(&mut self, wal: Option<Arc<Wal>>) -> Checked {
         self.follower = None;
         if let Some(wal) = wal {
             self.close(&wal)?;
@@ -194,6 +280,7 @@ impl<'a> World<'a> {
         }
         let mut state = self.faults.state();
         state.plan.clear();
+        state.intruder = None;
         state.struck.drain(..).for_each(|fault| self.tally.add_fault(fault));
         self.disk.restart();
         Ok(())
