@@ -90,7 +90,9 @@ pub fn settle(
     while verdict.proven < verdict.end {
         rewrite(segments, verdict.proven, verdict.end)?;
         let end = whole_until(segments, control.epoch, verdict.proven..verdict.end)?;
-        if end == verdict.end {
+        // `proven` is a record's word, and one that names no boundary must not cut the log there.
+        let from_mark = || whole_until(segments, control.epoch, control.mark..verdict.end);
+        if end == verdict.end || from_mark()? == verdict.end {
             return Ok(verdict);
         }
         verdict.dropped_bytes += verdict.end.since(end);

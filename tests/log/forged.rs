@@ -1,9 +1,10 @@
-//! Numbers at the top of their range, in file names and in a control file with good checksums.
+//! Values that no writer would store, behind good checksums, and numbers at the top of their range.
 
 use std::fs;
 use std::path::Path;
 
 use pagewal::ErrorKind;
+use pagewal::sim::SimDisk;
 
 use crate::support::*;
 
@@ -54,4 +55,27 @@ fn a_control_file_near_its_last_sequence_number_is_refused_unchanged() {
     let before = Snapshot::of(&dir);
     assert_fails(small().open(&dir), ErrorKind::Unsupported, &["used up"]);
     before.assert_unchanged(&dir);
+}
+
+#[test]
+fn a_claim_inside_a_record_does_not_cut_the_log_there() {
+    const FILE: &str = "log/0000000000000001.wal";
+    let disk = SimDisk::new(0);
+    let options = small().vfs(disk.clone());
+    let wal = options.open("log").unwrap();
+    wal.commit(b"first").unwrap();
+    let lsn = u64::from(wal.commit(b"second").unwrap().lsn);
+    disk.kill();
+    drop(wal);
+    disk.restart();
+
+    let mut file = disk.read_file(FILE).unwrap();
+    let log_id = file[16..24].to_vec();
+    let header = &mut file[PAGE + lsn as usize - SEGMENT..][..HEADER];
+    header[12..16].copy_from_slice(&1u32.to_le_bytes());
+    let checksum =
+        crc_fast::crc32_iscsi(&[&log_id, &lsn.to_le_bytes()[..], &header[..20]].concat());
+    header[20..].copy_from_slice(&checksum.to_le_bytes());
+    disk.write_file(FILE, &file).unwrap();
+    assert_replays(&options.open("log").unwrap(), &["first", "second"]);
 }
