@@ -1,6 +1,11 @@
 //! Atomics, locks and sleeping on a word. Under `--cfg pagewal_loom` these are loom's, so that it
 //! checks the real code.
 
+#[cfg(pagewal_loom)]
+pub use {
+    checked::{Condvar, Mutex, Shadow},
+    loom::sync::atomic::{AtomicU32, AtomicU64},
+};
 #[cfg(not(pagewal_loom))]
 pub use {
     parking_lot::Mutex,
@@ -74,7 +79,7 @@ impl Parker {
         let mut guard = self.lock.lock();
         if word.load(Acquire) == value {
             match timeout {
-                Some(timeout) => drop(self.changed.wait_for(&mut guard, timeout)),
+                Some(timeout) => _ = self.changed.wait_for(&mut guard, timeout),
                 None => self.changed.wait(&mut guard),
             }
         }
@@ -83,5 +88,95 @@ impl Parker {
     pub fn wake_all(&self, _word: &AtomicU32) {
         drop(self.lock.lock());
         self.changed.notify_all();
+    }
+}
+
+/// Tells loom of accesses to raw bytes, so that it sees a race on them. Otherwise it is nothing.
+#[cfg(not(pagewal_loom))]
+pub struct Shadow;
+
+#[cfg(not(pagewal_loom))]
+impl Shadow {
+    pub fn new(_size: u64) -> Shadow {
+        Shadow
+    }
+
+    #[inline(always)]
+    pub fn read(&self, _offset: u64, _len: u64) {}
+
+    #[inline(always)]
+    pub fn write(&self, _offset: u64, _len: u64) {}
+}
+
+/// Loom's types, behind the signatures that the rest of the crate uses.
+#[cfg(pagewal_loom)]
+mod checked {
+    use std::ops::{Deref, DerefMut};
+    use std::time::Duration;
+
+    use loom::cell::UnsafeCell;
+
+    pub struct Shadow(Vec<UnsafeCell<()>>);
+
+    impl Shadow {
+        pub fn new(size: u64) -> Shadow {
+            Shadow((0..size).map(|_| UnsafeCell::new(())).collect())
+        }
+
+        pub fn read(&self, offset: u64, len: u64) {
+            (offset..offset + len).for_each(|at| self.0[at as usize].with(|_| ()));
+        }
+
+        pub fn write(&self, offset: u64, len: u64) {
+            (offset..offset + len).for_each(|at| self.0[at as usize].with_mut(|_| ()));
+        }
+    }
+
+    #[derive(Debug, Default)]
+    pub struct Mutex<T>(loom::sync::Mutex<T>);
+
+    /// Empty only inside [`Condvar::wait`].
+    pub struct Guard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
+
+    impl<T> Mutex<T> {
+        pub fn new(value: T) -> Mutex<T> {
+            Mutex(loom::sync::Mutex::new(value))
+        }
+
+        pub fn lock(&self) -> Guard<'_, T> {
+            Guard(Some(self.0.lock().unwrap()))
+        }
+    }
+
+    impl<T> Deref for Guard<'_, T> {
+        type Target = T;
+
+        fn deref(&self) -> &T {
+            self.0.as_ref().unwrap()
+        }
+    }
+
+    impl<T> DerefMut for Guard<'_, T> {
+        fn deref_mut(&mut self) -> &mut T {
+            self.0.as_mut().unwrap()
+        }
+    }
+
+    #[derive(Debug, Default)]
+    pub struct Condvar(loom::sync::Condvar);
+
+    impl Condvar {
+        pub fn wait<T>(&self, guard: &mut Guard<'_, T>) {
+            guard.0 = guard.0.take().map(|held| self.0.wait(held).unwrap());
+        }
+
+        /// Loom has no clock, so this times out at once. Tells that it did.
+        pub fn wait_for<T>(&self, _guard: &mut Guard<'_, T>, _timeout: Duration) -> bool {
+            true
+        }
+
+        pub fn notify_all(&self) {
+            self.0.notify_all();
+        }
     }
 }

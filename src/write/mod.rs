@@ -12,6 +12,8 @@ mod futures;
 mod group;
 mod keeper;
 mod lookup;
+#[cfg(all(test, pagewal_loom))]
+mod models;
 mod pacer;
 pub mod recover;
 mod retention;

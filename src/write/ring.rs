@@ -15,7 +15,7 @@ use crossbeam_utils::CachePadded;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::vfs::AlignedBuf;
-use crate::wait::primitives::{AtomicLsn, AtomicU64};
+use crate::wait::primitives::{AtomicLsn, AtomicU64, Shadow};
 
 const LANES: usize = if cfg!(pagewal_loom) { 2 } else { 64 };
 const FREE: u64 = u64::MAX;
@@ -355,6 +355,7 @@ struct Memory {
     base: NonNull<u8>,
     size: u64,
     _owner: AlignedBuf,
+    shadow: Shadow,
 }
 
 // SAFETY: `base` points into `_owner`, which is never touched again, and every access is through
@@ -367,13 +368,15 @@ impl Memory {
     fn new(mut buffer: AlignedBuf) -> Memory {
         let size = buffer.len() as u64;
         assert!(size.is_power_of_two());
-        Memory { base: NonNull::from(&mut *buffer).cast(), size, _owner: buffer }
+        let shadow = Shadow::new(size);
+        Memory { base: NonNull::from(&mut *buffer).cast(), size, _owner: buffer, shadow }
     }
 
     /// # Safety
     /// The range does not cross the wrap, and nobody else reads or writes it.
     #[inline(always)]
     unsafe fn write(&self, at: Lsn, bytes: &[u8]) {
+        self.shadow.write(at.offset_in(self.size), bytes.len() as u64);
         // SAFETY: in bounds and exclusive, by the contract.
         unsafe {
             let target = self.base.add(at.offset_in(self.size) as usize);
@@ -384,6 +387,7 @@ impl Memory {
     /// # Safety
     /// The range does not cross the wrap, and nobody writes it while the result lives.
     unsafe fn read(&self, from: Lsn, to: Lsn) -> &[u8] {
+        self.shadow.read(from.offset_in(self.size), to.since(from));
         // SAFETY: in bounds, initialised and unchanging, by the contract.
         unsafe {
             let start = self.base.add(from.offset_in(self.size) as usize);

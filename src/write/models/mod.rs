@@ -1,0 +1,31 @@
+//! The real ring, group commit and event, run by loom in every interleaving and with every stale
+//! read that the memory model allows, up to a bound on preemptions. A lost wake-up is a deadlock.
+//!
+//! ```sh
+//! RUSTFLAGS="--cfg pagewal_loom" cargo test --lib --target-dir target/loom models
+//! ```
+//!
+//! `LOOM_MAX_PREEMPTIONS` replaces each model's own bound.
+
+mod event;
+mod group;
+mod ring;
+
+use std::sync::Arc;
+
+use loom::thread::{self, JoinHandle};
+
+fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(preemptions);
+    builder.check(model);
+}
+
+/// The `Arc` is not loom's, whose counting would only add interleavings.
+fn spawn<S: 'static, T: 'static>(
+    shared: &Arc<S>,
+    work: impl FnOnce(&S) -> T + 'static,
+) -> JoinHandle<T> {
+    let shared = shared.clone();
+    thread::spawn(move || work(&shared))
+}
