@@ -1,0 +1,121 @@
+//! What must hold of a log, whatever its files contain.
+
+use pagewal::sim::SimDisk;
+use pagewal::vfs::Dir;
+use pagewal::{DirectIo, Error, ErrorKind, Lsn, Options, Result, Wal, inspect, offline};
+
+use crate::image::{DIR, Image};
+use crate::sample::{self, Sample};
+
+/// Keeps a forged segment size from filling memory by way of the simulated disk.
+const CAPACITY: u64 = 4 << 20;
+
+pub struct Trial<'a> {
+    pub sample: &'a Sample,
+    /// The checksums were repaired, so the files may say anything and be believed.
+    pub forged: bool,
+    pub padded: bool,
+    pub buffered: bool,
+    /// Whether to kill the log, rather than close it, before opening it again.
+    pub killed: bool,
+    /// Whether to verify and repair the log before opening it.
+    pub repaired: bool,
+}
+
+impl Trial<'_> {
+    pub fn run(&self, image: &Image) {
+        let disk = image.to_disk();
+        disk.set_capacity(CAPACITY);
+        if self.repaired {
+            return self.repair(&disk);
+        }
+        match self.options(&disk).open(DIR) {
+            Ok(wal) => self.use_log(&disk, wal, self.sample.proven),
+            Err(error) => self.check_refusal(&error),
+        }
+    }
+
+    fn repair(&self, disk: &SimDisk) {
+        let dir = || Dir::on(disk.clone(), DIR);
+        let verified = inspect::verify(dir()).inspect_err(|error| self.check_refusal(error));
+        let repair = match offline::repair(dir()) {
+            Ok(repair) => repair,
+            Err(error) => return self.check_refusal(&error),
+        };
+        let is_whole = repair.damage().is_none();
+        assert!(self.forged || verified.is_ok() || !is_whole, "repair missed damage: {verified:?}");
+        let Some(_) = self.unless_used_up(repair.apply()) else { return };
+        let Some(wal) = self.unless_used_up(self.options(disk).open(DIR)) else { return };
+        replay(&wal).1.expect("a repaired log reads whole");
+        inspect::verify(dir()).expect("a repaired log verifies");
+        self.use_log(disk, wal, if is_whole { self.sample.proven } else { 0 });
+    }
+
+    fn options(&self, disk: &SimDisk) -> Options {
+        let direct_io = if self.buffered { DirectIo::Never } else { DirectIo::Auto };
+        sample::options(disk, self.padded).direct_io(direct_io).create(false)
+    }
+
+    #[track_caller]
+    fn check_refusal(&self, error: &Error) {
+        match error.kind() {
+            ErrorKind::Damaged | ErrorKind::NotFound => {}
+            ErrorKind::Unsupported | ErrorKind::Full if self.forged => {}
+            _ => panic!("bad bytes gave the wrong kind of error: {error}"),
+        }
+    }
+
+    /// A forged log may be on the point of running out of epochs, LSNs or space.
+    #[track_caller]
+    fn unless_used_up<T>(&self, result: Result<T>) -> Option<T> {
+        let check = |error: &Error| {
+            let used_up = error.kind() == ErrorKind::Full || error.to_string().contains("used up");
+            assert!(self.forged && used_up, "a log that opened does not work: {error}");
+        };
+        result.inspect_err(check).ok()
+    }
+
+    /// A replay that gives no error must give `least` records or more.
+    fn use_log(&self, disk: &SimDisk, wal: Wal, least: usize) {
+        let (records, outcome) = replay(&wal);
+        if let Err(error) = &outcome {
+            self.check_refusal(error);
+        }
+        if !self.forged {
+            assert!(self.sample.records.starts_with(&records), "a wrong record was read");
+            assert!(outcome.is_err() || records.len() >= least, "a silent loss");
+        }
+
+        let Some(appended) = self.unless_used_up(wal.commit(b"one more")) else { return };
+        if self.killed {
+            sample::kill(disk, wal);
+        } else {
+            self.unless_used_up(wal.close());
+        }
+        let wal = match self.options(disk).open(DIR) {
+            // Recovery may meet a forged record past the end, which the first open did not read.
+            Err(error) if self.forged && self.killed => return self.check_refusal(&error),
+            reopened => self.unless_used_up(reopened),
+        };
+        let Some(wal) = wal else { return };
+        let mut reader = wal.read_from(appended.lsn).unwrap();
+        assert_eq!(reader.next_record().unwrap().unwrap().data(), b"one more");
+        if !self.forged && outcome.is_ok() {
+            let (now, outcome) = replay(&wal);
+            outcome.unwrap();
+            assert!(now[..now.len() - 1] == records, "reopening changed the records");
+        }
+    }
+}
+
+/// The records up to the end or the first error.
+fn replay(wal: &Wal) -> (Vec<(Lsn, Vec<u8>)>, Result<()>) {
+    let mut records = Vec::new();
+    let outcome = wal.replay().and_then(|mut reader| {
+        while let Some(record) = reader.next_record()? {
+            records.push((record.lsn(), record.data().to_vec()));
+        }
+        Ok(())
+    });
+    (records, outcome)
+}
