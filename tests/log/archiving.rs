@@ -1,5 +1,6 @@
 //! Finished segments, archives and hot backups.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -8,6 +9,7 @@ use pagewal::{ErrorKind, Options, Wal, offline};
 use tempfile::TempDir;
 
 use crate::fixtures::*;
+use crate::gate::{Gate, GatedDirs};
 use crate::support::*;
 
 /// A packed log, and a padded one where the file system allows that.
@@ -181,6 +183,21 @@ fn every_backup_beside_commits_and_checkpoints_is_whole() {
         assert!(durable <= end && end == copy.end_lsn());
         assert_consecutive(&entries(&mut copy.replay().unwrap()));
     });
+}
+
+#[test]
+fn a_stalled_backup_keeps_its_segments_and_blocks_no_commit_or_checkpoint() {
+    let (dir, parent, gate) = (temp_dir(), temp_dir(), Arc::<Gate>::default());
+    let wal = small().vfs(GatedDirs(gate.clone())).open(&dir).unwrap();
+    let (records, backup) = (fill(&wal, 0), parent.path().join("backup"));
+    thread::scope(|scope| {
+        let _shut = gate.shut();
+        scope.spawn(|| wal.backup(&backup).unwrap());
+        gate.await_arrival();
+        wal.checkpoint(wal.end_lsn()).unwrap();
+        wal.commit(&payload(0, 16 * SEGMENT)).unwrap();
+    });
+    assert_holds(&backup, &records);
 }
 
 #[test]

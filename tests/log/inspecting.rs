@@ -105,6 +105,21 @@ fn a_live_log_that_recycles_its_segments_is_never_called_damaged() {
 }
 
 #[test]
+fn an_inspection_whose_segments_were_reused_is_trimmed_and_verifies_what_is_left() {
+    let ((dir, wal), backup) = (new_log(), temp_dir());
+    let records = fill(&wal, 0);
+    let seen = inspect::open(&dir).unwrap();
+    let mut reader = seen.replay().unwrap();
+    wal.checkpoint(records[16].lsn).unwrap();
+    wal.commit(&payload(0, 16 * SEGMENT)).unwrap();
+    assert_fails(reader.next_record(), ErrorKind::Trimmed, &[&records[16].lsn.to_string()]);
+    assert_fails(seen.read_from(records[2].lsn), ErrorKind::Trimmed, &[]);
+    assert_fails(seen.backup(&backup), ErrorKind::Trimmed, &[]);
+    let verified = seen.verify(|_, _| {}).unwrap();
+    assert_eq!((verified.first, verified.records), (records[16].lsn, 4));
+}
+
+#[test]
 fn a_reader_from_outside_follows_a_live_log_until_it_is_reopened() {
     let (dir, wal) = new_log();
     let mut reader = inspect::open(&dir).unwrap().replay().unwrap();
