@@ -78,7 +78,7 @@ impl Survey {
         listing.expect_log(&dir)?;
         let mut tries = 0;
         loop {
-            let survey = Survey::of_log(&dir, listing.segments.len() as u64)?;
+            let survey = Survey::of_log(&dir, &listing)?;
             let Some(damage) = &survey.damage else { return Ok(survey) };
             tries += 1;
             match survey.check_unchanged(damage.lsn().unwrap_or(survey.verdict.end)) {
@@ -89,7 +89,7 @@ impl Survey {
         }
     }
 
-    fn of_log(dir: &Dir, files: u64) -> Result<Survey> {
+    fn of_log(dir: &Dir, listing: &Listing) -> Result<Survey> {
         let control = store::read_control(dir)?;
         let segments = Segments::to_read(dir, control.layout, store::CONTROL)?;
         let mut tail = control.layout.segment_of(control.mark).through(control.highest);
@@ -97,7 +97,11 @@ impl Survey {
             .try_for_each(|number| segments.open_checked(number).map(drop))
             .and_then(|()| read::judge(&segments, &control));
         let (verdict, damage) = match judged {
-            Ok(verdict) => (verdict, None),
+            Ok(verdict) => match read::records_past_highest(&segments, &control, listing)? {
+                // A live log has raised its highest segment before it writes past the old one.
+                Some(damage) if store::read_control(dir)? == control => (verdict, Some(damage)),
+                _ => (verdict, None),
+            },
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 let limit = if control.state == State::Open {
                     control.prepared_end()
@@ -115,7 +119,14 @@ impl Survey {
             State::Closed => Status::Closed,
             State::Backup => Status::Backup,
         };
-        Ok(Survey { segments, control, status, verdict, damage, files })
+        Ok(Survey {
+            segments,
+            control,
+            status,
+            verdict,
+            damage,
+            files: listing.segments.len() as u64,
+        })
     }
 
     /// An archive ends with its last whole batch. The rest of that segment starts a later one.

@@ -13,4 +13,4 @@ pub use outside::{current_control, scanner_within};
 pub use reader::{Reader, Record};
 pub use scanner::Scanner;
 pub use tally::tally;
-pub use verdict::{Verdict, judge, whole_until};
+pub use verdict::{Verdict, judge, records_past_highest, whole_until};

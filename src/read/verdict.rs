@@ -12,12 +12,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::scanner::{Scanner, Stop};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::Flaw;
 use crate::format::control::{Control, State};
 use crate::format::record::{Epoch, HEADER_BYTES};
 use crate::lsn::Lsn;
-use crate::store::Segments;
+use crate::store::{Listing, Segments};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict {
@@ -66,6 +66,31 @@ pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
     }
     verdict.dropped_bytes = found_end.since(verdict.end);
     Ok(verdict)
+}
+
+/// A file past the highest prepared segment is a leftover of a crash, and will be removed. If it
+/// holds records, the control file is an old copy, and they must not be. Gives that damage.
+pub fn records_past_highest(
+    segments: &Arc<Segments>,
+    control: &Control,
+    listing: &Listing,
+) -> Result<Option<Error>> {
+    for &number in listing.segments.range(control.highest.next()..) {
+        let mut scanner =
+            Scanner::new(segments.clone(), control.epoch, control.layout.start_of(number));
+        let found = scanner.search_later_epochs(control.layout.end_of(number));
+        // Its name is about to be given to another file.
+        segments.close_files();
+        match found {
+            Ok(Some(header)) => {
+                let error = Error::damaged("the control file is older than the segments");
+                return Ok(Some(segments.locate(error, header.lsn)));
+            }
+            Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(None)
 }
 
 /// The last batch end up to which `range` reads back whole.

@@ -71,13 +71,16 @@ impl Supply {
         self.in_use = self.in_use.max(oldest);
     }
 
-    pub fn remove_excess_spares(&mut self) -> Result<()> {
+    /// A file that cannot be removed harms nothing, and stays a spare.
+    pub fn remove_excess_spares(&mut self) {
         let allowed = Supply::reserve(&self.segments.layout);
         while self.spares.len() as u64 > allowed || self.files() > self.max_files {
-            let Some(spare) = self.spares.pop_front() else { break };
-            self.segments.dir.remove(&spare.file_name())?;
+            let remove = |spare: &SegmentNo| self.segments.dir.remove(&spare.file_name()).is_ok();
+            if !self.spares.front().is_some_and(remove) {
+                return;
+            }
+            self.spares.pop_front();
         }
-        Ok(())
     }
 
     fn files(&self) -> u64 {

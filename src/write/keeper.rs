@@ -126,7 +126,8 @@ impl Keeper {
             log.writer_bell.notify();
         }
         log.notify_room();
-        state.supply.remove_excess_spares()
+        state.supply.remove_excess_spares();
+        Ok(())
     }
 }
 

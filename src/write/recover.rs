@@ -7,9 +7,8 @@ use std::sync::Arc;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, State};
 use crate::format::record::Epoch;
-use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
-use crate::read::{Scanner, Verdict, judge, whole_until};
+use crate::read::{Verdict, judge, records_past_highest, whole_until};
 use crate::store::{DirectIo, Listing, Segments};
 use crate::vfs::{AlignedBuf, Blocks, OpenMode, SyncKind};
 
@@ -47,8 +46,8 @@ pub fn find_end(
     if let Some(number) = retained.find(|number| !listing.segments.contains(number)) {
         return Err(segments.missing(number));
     }
-    for &number in listing.segments.range(control.highest.next()..) {
-        check_unused(segments, control, number)?;
+    if let Some(damage) = records_past_highest(segments, control, listing)? {
+        return Err(damage);
     }
     for number in layout.segment_of(control.mark).through(control.highest) {
         segments.open_checked(number)?;
@@ -60,23 +59,6 @@ pub fn find_end(
     let direct = Segments::new(&segments.dir, layout, DirectIo::Always, blocks)?;
     let verdict = judge(&Arc::new(direct), control)?;
     Ok(Verdict { proven: verdict.end, ..verdict })
-}
-
-/// A file past the highest prepared segment is a leftover of a crash, and will be removed. If it
-/// holds records, the control file is an old copy, and they must not be.
-fn check_unused(segments: &Arc<Segments>, control: &Control, number: SegmentNo) -> Result<()> {
-    match segments.open_checked(number) {
-        Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
-        checked => checked?,
-    };
-    let (start, end) = (control.layout.start_of(number), control.layout.end_of(number));
-    let mut scanner = Scanner::new(segments.clone(), control.epoch, start);
-    if let Some(header) = scanner.search_later_epochs(end)? {
-        let error = Error::damaged("the control file is older than the segments");
-        return Err(segments.locate(error, header.lsn));
-    }
-    segments.close_files();
-    Ok(())
 }
 
 /// Makes the log durable up to the verdict's end, by writing the unproven part again. That is also

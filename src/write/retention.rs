@@ -116,7 +116,7 @@ impl Log {
         self.holds.lock().iter().copied().fold(control.oldest(), SegmentNo::min)
     }
 
-    /// Names the slots that keep a full log from reusing its oldest segment.
+    /// Names the slots, or the backup, that keep a full log from reusing its oldest segment.
     pub(super) fn blame_slots(&self, error: Error) -> Error {
         let control = self.control();
         let holding = control
@@ -124,7 +124,13 @@ impl Log {
             .iter()
             .filter(|(_, lsn)| control.layout.segment_of(**lsn) == control.oldest());
         let names: Vec<String> = holding.map(|(name, lsn)| format!("{name:?} at {lsn}")).collect();
-        if names.is_empty() || error.kind() != ErrorKind::Full {
+        if error.kind() != ErrorKind::Full {
+            return error;
+        }
+        if self.oldest_needed(&control) < control.oldest() {
+            return error.with_advice("wait for the backup in progress, which holds it back");
+        }
+        if names.is_empty() {
             return error;
         }
         error.with_advice(&format!(

@@ -172,7 +172,7 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
         control.highest = highest;
         Ok(())
     })?;
-    supply.remove_excess_spares()?;
+    supply.remove_excess_spares();
 
     let recovery = Recovery {
         created,

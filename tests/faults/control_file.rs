@@ -155,6 +155,8 @@ fn an_old_control_file_beside_newer_segments_is_refused_and_nothing_is_removed()
     for (close, opens) in [(false, 0), (true, 1), (false, 1), (true, 3)] {
         let (rig, all) = with_old_control_file(close, opens);
         assert_at(rig.refusal(), Damaged, all[5].lsn, "older than the segments");
+        let verified = pagewal::inspect::verify(rig.dir(DIR));
+        assert_at(verified.unwrap_err(), Damaged, all[5].lsn, "older than the segments");
     }
 }
 
