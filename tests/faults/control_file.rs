@@ -156,7 +156,7 @@ fn an_old_control_file_beside_newer_segments_is_refused_and_nothing_is_removed()
         let (rig, all) = with_old_control_file(close, opens);
         assert_at(rig.refusal(), Damaged, all[5].lsn, "older than the segments");
         let verified = pagewal::inspect::verify(rig.dir(DIR));
-        assert_at(verified.unwrap_err(), Damaged, all[5].lsn, "older than the segments");
+        assert_at(verified, Damaged, all[5].lsn, "older than the segments");
     }
 }
 
