@@ -78,7 +78,7 @@ impl Repair {
         let epoch = control.epoch.number;
         let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound, epoch };
         if repair.damage.is_some() {
-            let reach = repair.last_trace(&control, end.max(control.mark)..files_end)?;
+            let reach = repair.last_trace(&control, end..files_end)?.max(control.mark);
             repair.dropped.extend((end < reach).then_some(end..reach));
         }
         Ok(repair)

@@ -113,6 +113,26 @@ fn repair_cuts_at_the_batch_with_a_bad_header_or_payload() {
 }
 
 #[test]
+fn repair_fences_off_later_epochs_below_the_mark_of_an_old_control_file() {
+    let (dir, records) = filled_log();
+    let control = dir.path().join("control");
+    let old = fs::read(&control).unwrap();
+    offline::truncate(&dir, records[2].lsn).unwrap();
+    // Up to a page boundary, so that no write puts zeros over what follows.
+    let len = 2 * PAGE - u64::from(records[2].lsn) as usize % PAGE - HEADER;
+    let wal = small().open(&dir).unwrap();
+    (0..2).for_each(|seed| _ = wal.commit(&payload(seed, len)).unwrap());
+    drop(wal);
+    fs::write(&control, old).unwrap();
+    offline::repair(&dir).unwrap().apply().unwrap();
+
+    // This ends where the second of the dropped records starts.
+    let wal = small().open(&dir).unwrap();
+    wal.commit(&payload(9, len)).unwrap();
+    assert_holds(crashed_copy(&dir), &entries(&mut wal.replay().unwrap()));
+}
+
+#[test]
 fn repair_cuts_the_damaged_tail_of_a_crashed_log() {
     let (dir, wal) = new_log();
     (0..5).for_each(|index| _ = wal.commit(&[index]).unwrap());
