@@ -45,9 +45,9 @@ impl Trial<'_> {
         let is_whole = repair.damage().is_none();
         assert!(self.forged || verified.is_ok() || !is_whole, "repair missed damage: {verified:?}");
         let Some(_) = self.unless_used_up(repair.apply()) else { return };
+        inspect::verify(dir()).expect("a repaired log verifies");
         let Some(wal) = self.unless_used_up(self.options(disk).open(DIR)) else { return };
         replay(&wal).1.expect("a repaired log reads whole");
-        inspect::verify(dir()).expect("a repaired log verifies");
         self.use_log(disk, wal, if is_whole { self.sample.proven } else { 0 });
     }
 
