@@ -17,7 +17,7 @@ use crate::write::group::{Group, Rounds, Urgency};
 
 const FIXED: CommitDelay = CommitDelay::Fixed { delay: Duration::from_millis(1), siblings: 0 };
 
-/// Milliseconds, which pass only in a sync and in a wait for a deadline.
+/// Milliseconds, of which one passes in each sync and in each wait for a deadline.
 struct Clock {
     now: AtomicU64,
     /// If not, a wait for a deadline ends only by a notification.
@@ -32,7 +32,7 @@ impl Scheduler for Clock {
 
     fn wait(&self, event: &Event, ticket: Ticket, deadline: Option<Moment>) {
         match deadline.filter(|_| self.deadlines_come) {
-            Some(deadline) => _ = self.now.fetch_max(deadline.as_millis() as u64, Relaxed),
+            Some(_) => _ = self.now.fetch_add(1, Relaxed),
             None => event.block(ticket, None),
         }
     }
@@ -139,6 +139,12 @@ fn an_incomplete_group_starts_at_its_deadline() {
 }
 
 #[test]
+fn a_committer_that_wakes_early_goes_on_watching_the_deadline() {
+    let delay = CommitDelay::Fixed { delay: Duration::from_millis(2), siblings: 0 };
+    check(3, move || assert_all_commit(&Counting::new(delay, true, None), &[Urgency::Gather; 2]));
+}
+
+#[test]
 fn an_urgent_flush_beside_a_gathering_group_leaves_nobody_behind() {
     let urgencies = [Urgency::Now, Urgency::Gather, Urgency::Gather];
     check(2, move || assert_all_commit(&Counting::new(FIXED, true, None), &urgencies));
@@ -189,6 +195,8 @@ fn a_failure_elsewhere_wakes_a_gathering_group() {
     check(3, || {
         let log = Counting::new(FIXED, false, None);
         let committers = [(); 2].map(|()| spawn(&log, Counting::gather));
+        // Loom cannot see the failure being stored, so give it an access to reorder just before.
+        log.clock.now();
         log.watch.fail(failure());
         for committer in committers {
             assert_eq!(committer.join().unwrap().unwrap_err().kind(), ErrorKind::Poisoned);
