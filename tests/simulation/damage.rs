@@ -1,7 +1,7 @@
 //! Flips a bit of a record that is provably durable, demands an error that locates it, and flips it
 //! back so that the run can go on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pagewal::{Error, ErrorKind, Lsn};
 
@@ -70,11 +70,22 @@ impl World<'_> {
     pub fn flip(&mut self, lsn: u64) {
         self.faults.note(|| format!("flip a bit at {}", Lsn::from(lsn)));
         let (path, offset) = self.locate(lsn);
+        self.flip_in(&path, offset);
+    }
+
+    /// Flips a bit in the header of the segment that holds `lsn`.
+    pub fn flip_header(&mut self, lsn: u64) {
+        let path = self.locate(lsn).0;
+        self.faults.note(|| format!("flip a bit in the header of {path:?}"));
+        self.flip_in(&path, lsn % 4096);
+    }
+
+    fn flip_in(&self, path: &Path, offset: u64) {
         // A missing or short file is for the open that follows to complain of.
-        let Ok(mut bytes) = self.disk.read_file(&path) else { return };
+        let Ok(mut bytes) = self.disk.read_file(path) else { return };
         if let Some(byte) = bytes.get_mut(offset as usize) {
-            *byte ^= 1 << (lsn % 8);
-            self.disk.write_file(&path, &bytes).unwrap();
+            *byte ^= 1 << (offset % 8);
+            self.disk.write_file(path, &bytes).unwrap();
         }
     }
 }

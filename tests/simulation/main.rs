@@ -141,8 +141,14 @@ fn commits_survive_a_crash_at_every_call_and_at_every_call_of_recovery() {
 
 #[test]
 fn recycling_survives_a_crash_at_every_call_and_at_every_call_of_recovery() {
-    let script = &["append_a_segment", "append_a_segment", "checkpoint", "pause", "commit"];
-    crash_everywhere("segments recycled", packed, 2, |world, strikes| play(world, script, strikes));
+    let script = &["append_a_segment", "commit", "checkpoint_all", "append_a_segment", "commit"];
+    crash_everywhere("segments recycled", packed, 2, |world, strikes| {
+        // The work grows with the square of the calls, so keep those few.
+        world.shape.record = Some(8000);
+        (world.setup.ring, world.setup.intrusions) = (64 * KIB, None);
+        world.setup.max_size = Some(2 * world.shape.file_size());
+        play(world, script, strikes)
+    });
 }
 
 const COPYING: Script = &[

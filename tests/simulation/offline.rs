@@ -102,14 +102,27 @@ pub fn truncate(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
 pub fn repair(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
     world.cut_while_closed();
     let Some((victim, at)) = world.pick_victim() else { return Ok(false) };
-    world.flip(at);
+    // A bad header costs no record, but its file has to be replaced.
+    let in_header = world.rng.bool();
+    if in_header {
+        world.flip_header(at)
+    } else {
+        world.flip(at)
+    }
+    let (least, most) =
+        if in_header { (world.model.durable, None) } else { (victim.lsn, Some(victim.lsn)) };
     world.tally.add("repairs", 1);
     let plan = |dir| offline::repair(dir).map(|plan| (plan.damage().is_some(), plan.kept().end));
     let ((damaged, end), _) = world.persist(&[], plan)?;
-    ensure!(5, damaged && end <= victim.lsn, "repair overlooks damage at {}", victim.lsn);
+    ensure!(
+        5,
+        damaged && most.is_none_or(|most| end <= most),
+        "repair overlooks damage at {}",
+        victim.lsn
+    );
     // A padded log goes back to the end of a flush.
-    let wasteful = world.model.next(end).is_some_and(|entry| entry.batch_end <= victim.lsn);
-    let padded = world.shape.padded != Some(false);
+    let wasteful = world.model.next(end).is_some_and(|entry| entry.batch_end <= least);
+    let padded = world.shape.padded != Some(false) && !in_header;
     ensure!(1, padded || !wasteful, "damage at {} costs all from {end}", victim.lsn);
 
     let (saved, landed) = world.persist(strikes, |dir| offline::repair(dir)?.apply())?;

@@ -33,7 +33,8 @@ pub const ALL: &[Operation] = operations![
     6 flush,
     3 flush_all,
     5 write_out,
-    8 checkpoint,
+    7 checkpoint,
+    1 checkpoint_all,
     1 misplace_a_checkpoint,
     1 replay,
     2 read_from,
@@ -232,6 +233,10 @@ fn write_out(world: &mut World<'_>, wal: &Wal) -> Checked {
 fn checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {
     let lsn = world.pick_boundary(wal, world.model.stored.checkpoint);
     world.checkpoint_at(wal, lsn).map(drop)
+}
+
+fn checkpoint_all(world: &mut World<'_>, wal: &Wal) -> Checked {
+    world.checkpoint_at(wal, wal.end_lsn()).map(drop)
 }
 
 fn misplace_a_checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {

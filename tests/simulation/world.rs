@@ -115,7 +115,11 @@ impl<'a> World<'a> {
                 ensure!(7, harm >= Harm::Error, "nothing worse than {harm:?} happened: {error}");
             }
             kind => {
-                let promise = if kind == ErrorKind::Damaged { 5 } else { 2 };
+                let promise = match kind {
+                    ErrorKind::Damaged => 5,
+                    ErrorKind::Closed => 6,
+                    _ => 2,
+                };
                 ensure!(promise, false, "nothing but crashes and faults happened: {error}");
             }
         }
