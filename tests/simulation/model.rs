@@ -192,6 +192,9 @@ impl Model {
             }
             stored.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
         }
-        (self.opened, self.durable, self.written, self.history) = (end, end, end, None);
+        for lsn in [&mut self.opened, &mut self.durable, &mut self.written] {
+            *lsn = end.min(*lsn);
+        }
+        self.history = None;
     }
 }
