@@ -142,7 +142,8 @@ impl<'a> World<'a> {
         if let (Err(error), Harm::None) = (&opened, self.harm()) {
             ensure!(7, error.kind() != ErrorKind::Full, "a full log does not open: {error}");
         }
-        let Some(wal) = self.outcome(opened)? else {
+        // A crash in a call whose failure does not matter lets open return, but to nobody.
+        let Some(wal) = self.outcome(opened)?.filter(|_| !self.disk.is_down()) else {
             self.model.closed = false;
             self.tally
                 .add(if self.disk.is_down() { "crashes in recovery" } else { "failed opens" }, 1);
