@@ -48,12 +48,20 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     // An earlier run may have crashed with nothing left to do but this.
     let is_done = |found: Control| Control { history: control.history, ..found } == control;
     if Listing::of(&to)?.has_control
-        && store::read_control(&to).is_ok_and(is_done)
+        && if_sound(store::read_control(&to))?.is_some_and(is_done)
         && has_same_records(&survey.segments, &to, &control)?
     {
         return to.sync().map(|()| end);
     }
     copy_surveyed(&survey, &control, to).map(|()| end)
+}
+
+/// What is damaged is not the log that was asked for, but what cannot be read just now may be.
+fn if_sound<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Io => Err(error),
+        result => Ok(result.ok()),
+    }
 }
 
 /// Two forks of one log can agree in all that a control file says but their history.
@@ -63,7 +71,8 @@ fn has_same_records(from: &Arc<Segments>, to: &Dir, control: &Control) -> Result
     let mut copied = scanner(Segments::to_read(to, control.layout, store::CONTROL)?);
     while original.position() < control.mark {
         let header = original.skip(control.mark).map_err(|stop| original.damage(stop))?;
-        if !copied.skip(control.mark).is_ok_and(|found| found == header) {
+        let found = copied.skip(control.mark).map_err(|stop| copied.damage(stop));
+        if if_sound(found)? != Some(header) {
             return Ok(false);
         }
     }

@@ -36,7 +36,10 @@ mod setup;
 mod tally;
 mod world;
 
+use pagewal::sim::{Fault, SimDisk};
 use pagewal::sync::Method;
+use pagewal::vfs::Dir;
+use pagewal::{ErrorKind, Options};
 
 use exhaustive::{Script, explore, play, play_offline};
 use faults::Strike;
@@ -180,5 +183,24 @@ fn offline_operations_can_be_crashed_at_every_call_and_run_again() {
             };
             crash_everywhere("crashes in offline operations", shape, 1, play);
         }
+    }
+}
+
+#[test]
+fn a_read_error_while_a_restore_is_run_again_is_not_taken_for_another_log() {
+    let disk = SimDisk::new(0);
+    let wal = Options::new().vfs(disk.clone()).segment_size(64 * KIB).open("log").unwrap();
+    wal.commit(b"record").unwrap();
+    wal.backup("backup").unwrap();
+    drop(wal);
+    let dir = |path| Dir::on(disk.clone(), path);
+    let restore = || pagewal::offline::restore(dir("backup"), dir("restored"), None);
+    restore().unwrap();
+    let before = disk.calls();
+    restore().unwrap();
+    for call in 0..disk.calls() - before {
+        disk.inject(call, Fault::Io);
+        let error = restore().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Io, "at call {call}: {error}");
     }
 }
