@@ -52,6 +52,7 @@ pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
     let check =
         |verdict: Verdict| read::scanner_within(&log.segments, &control, verdict.end, end, true);
     check(verdict)?;
+    log.store.confirm()?;
     check(recover::settle(&log.segments, &control, verdict)?)?;
     log.store.update(|control| pull_back(control, end, log.new_history()))?;
     Ok(())

@@ -20,6 +20,8 @@ pub struct ControlFile {
     path: PathBuf,
     /// Each copy's sequence number; `None` if it is invalid.
     sequences: [Option<u64>; 2],
+    /// The copies differ, so the newer may be in the page cache only.
+    half_written: bool,
 }
 
 pub fn create(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
@@ -42,13 +44,18 @@ fn write_synced(file: &dyn File, path: &Path, bytes: &[u8], at: u64, sync: SyncK
 impl ControlFile {
     pub fn open(dir: &Dir) -> Result<(ControlFile, Control)> {
         let (file, path) = (dir.open(NAME, OpenMode::WRITE)?, dir.join(NAME));
-        let (sequences, control) = read(&*file, &path)?;
+        let (sequences, half_written, control) = read(&*file, &path)?;
         if sequences.into_iter().flatten().any(|sequence| sequence >= SEQUENCE_LIMIT) {
             let message =
                 "the log has used up its sequence numbers; copy its records into a new one";
             return Err(Error::new(ErrorKind::Unsupported, message).in_file(path));
         }
-        Ok((ControlFile { file, path, sequences }, control))
+        Ok((ControlFile { file, path, sequences, half_written }, control))
+    }
+
+    /// Finishes the update that gave `control`, if a crash interrupted it.
+    pub fn confirm(&mut self, control: &Control) -> Result<()> {
+        if self.half_written { self.write(control) } else { Ok(()) }
     }
 
     /// An invalid copy goes first, else the newest: it may be in the page cache only, and then the
@@ -65,6 +72,7 @@ impl ControlFile {
             write_synced(&*self.file, &self.path, &block, COPY_OFFSETS[copy], SyncKind::Data)?;
             self.sequences[copy] = Some(sequence);
         }
+        self.half_written = false;
         Ok(())
     }
 }
@@ -79,11 +87,13 @@ pub fn read_control(dir: &Dir) -> Result<Control> {
             _ => Err(error),
         });
     }
-    result.map(|(_, control)| control)
+    result.map(|(.., control)| control)
 }
 
+/// Gives the sequence numbers, whether two valid copies differ, and the newer one.
+///
 /// A copy that cannot be read is an error rather than invalid: it may be the newer one.
-fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], Control)> {
+fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], bool, Control)> {
     let copy = |offset| {
         let mut block = [0; SEALED_SIZE];
         let decoded = match transfer::read_all(file, &mut block, offset, 1) {
@@ -101,8 +111,9 @@ fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], Control)> {
     };
     let copies = [copy(COPY_OFFSETS[0])?, copy(COPY_OFFSETS[1])?];
     let sequences = copies.each_ref().map(|copy| copy.as_ref().ok().map(|(sequence, _)| *sequence));
+    let differ = matches!(&copies, [Ok((_, left)), Ok((_, right))] if left != right);
     let [left, right] = copies;
     let newest = if sequences[1] > sequences[0] { right } else { left };
     let (_, control) = newest.map_err(|flaw| Error::from(flaw).in_file(path).at_offset(0))?;
-    Ok((sequences, control))
+    Ok((sequences, differ, control))
 }

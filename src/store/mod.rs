@@ -131,7 +131,7 @@ impl Store {
         lock.dir.sync()
     }
 
-    /// Changes nothing. What it reads may be in the page cache only, until the first update.
+    /// Changes nothing. What it reads may be in the page cache only, until it is confirmed.
     pub fn open(lock: Lock) -> Result<Store> {
         let (file, control) = ControlFile::open(&lock.dir)?;
         Ok(Store {
@@ -143,6 +143,12 @@ impl Store {
 
     pub fn control(&self) -> Arc<Control> {
         self.current.lock().clone()
+    }
+
+    /// Makes what was read durable. That comes before any write to a segment: a truncation that is
+    /// only in the page cache calls bytes dead that the disk's control file still vouches for.
+    pub fn confirm(&self) -> Result<()> {
+        self.file.lock().as_mut().map_err(|error| error.clone())?.confirm(&self.control())
     }
 
     /// Makes `change` durable in both copies, and only then visible.

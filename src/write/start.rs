@@ -150,6 +150,7 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
     let past_cache = (settings.pad_flushes && found.epoch.pad_unit > 1).then_some(blocks);
     let verdict = recover::find_end(&segments, &found, &listing, past_cache)?;
     settings.check_end(dir, verdict.end)?;
+    store.confirm()?;
     let verdict = recover::settle(&segments, &found, verdict)?;
     settings.check_end(dir, verdict.end)?;
     let control = store.update(|control| {

@@ -154,6 +154,7 @@ REMOVALS = [
         "!self.epoch.admits(&header, self.previous_epoch)",
         "false",
     ),
+    Removal("rewrite-of-the-control-file", "write/start.rs", "store.confirm()?;"),
     Removal("lag-check", "read/verdict.rs", "header.claim > verdict.end", "false"),
     Removal("poisoning", "write/flush.rs", ".map_err(|error| self.fail(error))"),
 ]

@@ -67,7 +67,7 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
 
 def survivors(tree: Path, texts: dict[Removal, str]) -> list[str]:
     """Tries each removal in `tree`, and names those that went unnoticed."""
-    if broken := simulate(tree, STAGES[:2]):
+    if broken := simulate(tree, STAGES[:-1]):
         sys.exit(f"with nothing removed: {broken}")
     names = []
     for removal, text in texts.items():

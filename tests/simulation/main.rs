@@ -204,3 +204,30 @@ fn a_read_error_while_a_restore_is_run_again_is_not_taken_for_another_log() {
         assert_eq!(error.kind(), ErrorKind::Io, "at call {call}: {error}");
     }
 }
+
+#[test]
+fn a_truncation_that_is_only_in_the_page_cache_is_not_acted_on() {
+    let attempt = |kill: u64, cut: u64| {
+        let disk = SimDisk::new(kill << 32 | cut);
+        let options = Options::new().vfs(disk.clone()).segment_size(64 * KIB).buffer_size(64 << 10);
+        let wal = options.open("log").unwrap();
+        let [first, second] = [b"kept", b"gone"].map(|data| wal.commit(data).unwrap());
+        drop(wal);
+        disk.inject(kill, Fault::Kill);
+        let finished = pagewal::offline::truncate(Dir::on(disk.clone(), "log"), first.end).is_ok();
+        disk.restart();
+        disk.inject(cut, Fault::PowerCut);
+        drop(options.open("log"));
+        disk.restart();
+        let found = pagewal::inspect::verify(Dir::on(disk, "log")).map(|verified| verified.end);
+        let whole = found.as_ref().is_ok_and(|end| [first.end, second.end].contains(end));
+        assert!(whole, "promise 5 broken: a kill at {kill} and a cut at {cut} leave {found:?}");
+        finished
+    };
+    for kill in 0.. {
+        let finished: Vec<bool> = (0..40).map(|cut| attempt(kill, cut)).collect();
+        if finished[0] {
+            break;
+        }
+    }
+}
