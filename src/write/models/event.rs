@@ -1,6 +1,6 @@
 //! Waiting and waking.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ impl Counter {
 #[test]
 fn one_notification_wakes_every_waiter() {
     check(3, || {
-        let counter = Arc::<Counter>::default();
+        let counter = Rc::<Counter>::default();
         let waiters = [(); 2].map(|()| spawn(&counter, |counter| counter.wait_for(1)));
         counter.add();
         waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
@@ -46,7 +46,7 @@ fn one_notification_wakes_every_waiter() {
 #[test]
 fn a_waiter_that_sleeps_again_misses_neither_of_two_notifiers() {
     check(2, || {
-        let counter = Arc::<Counter>::default();
+        let counter = Rc::<Counter>::default();
         let notifiers = [(); 2].map(|()| spawn(&counter, Counter::add));
         counter.wait_for(2);
         notifiers.into_iter().for_each(|notifier| notifier.join().unwrap());
@@ -56,7 +56,7 @@ fn a_waiter_that_sleeps_again_misses_neither_of_two_notifiers() {
 #[test]
 fn a_wait_that_times_out_costs_no_other_waiter_its_wake_up() {
     check(4, || {
-        let counter = Arc::<Counter>::default();
+        let counter = Rc::<Counter>::default();
         let waiter = spawn(&counter, |counter| counter.wait_for(1));
         counter.changed.block(counter.changed.ticket(), Some(Duration::ZERO));
         counter.add();

@@ -1,6 +1,7 @@
 //! Leading and following, over a log that only counts.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -63,9 +64,9 @@ struct Counting {
 }
 
 impl Counting {
-    fn new(delay: CommitDelay, deadlines_come: bool, failing_round: Option<u32>) -> Arc<Counting> {
+    fn new(delay: CommitDelay, deadlines_come: bool, failing_round: Option<u32>) -> Rc<Counting> {
         let clock = Arc::new(Clock { now: AtomicU64::new(0), deadlines_come });
-        Arc::new(Counting {
+        Rc::new(Counting {
             group: Group::new(delay),
             watch: Watch::new(Lsn::ZERO, clock.clone()),
             clock,
@@ -113,14 +114,14 @@ fn failure() -> Error {
 }
 
 /// Commits once with each urgency, all at the same time.
-fn commit_together(log: &Arc<Counting>, urgencies: &[Urgency]) -> Vec<Result<()>> {
+fn commit_together(log: &Rc<Counting>, urgencies: &[Urgency]) -> Vec<Result<()>> {
     let start = |&urgency| spawn(log, move |log| log.commit(urgency));
     let others: Vec<_> = urgencies[1..].iter().map(start).collect();
     let own = log.commit(urgencies[0]);
     others.into_iter().map(|other| other.join().unwrap()).chain([own]).collect()
 }
 
-fn assert_all_commit(log: &Arc<Counting>, urgencies: &[Urgency]) {
+fn assert_all_commit(log: &Rc<Counting>, urgencies: &[Urgency]) {
     commit_together(log, urgencies).into_iter().for_each(Result::unwrap);
     assert_eq!(log.watch.end.get(), log.head());
     assert!(!log.group.is_busy());
@@ -196,7 +197,7 @@ fn a_failure_elsewhere_wakes_a_gathering_group() {
         let log = Counting::new(FIXED, false, None);
         let committers = [(); 2].map(|()| spawn(&log, Counting::gather));
         // Loom cannot see the failure being stored, so give it an access to reorder just before.
-        log.clock.now();
+        log.head.fetch_add(0, Relaxed);
         log.watch.fail(failure());
         for committer in committers {
             assert_eq!(committer.join().unwrap().unwrap_err().kind(), ErrorKind::Poisoned);

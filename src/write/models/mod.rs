@@ -11,7 +11,7 @@ mod event;
 mod group;
 mod ring;
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use loom::thread::{self, JoinHandle};
 
@@ -21,9 +21,9 @@ fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     builder.check(model);
 }
 
-/// The `Arc` is not loom's, whose counting would only add interleavings.
+/// Loom runs its threads on one real thread, and its own `Arc` would only add interleavings.
 fn spawn<S: 'static, T: 'static>(
-    shared: &Arc<S>,
+    shared: &Rc<S>,
     work: impl FnOnce(&S) -> T + 'static,
 ) -> JoinHandle<T> {
     let shared = shared.clone();

@@ -1,6 +1,7 @@
 //! Reserving, publishing and draining, on a ring of a few bytes with two lanes.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use loom::thread;
@@ -39,10 +40,10 @@ fn content(from: Lsn, len: usize) -> Vec<u8> {
 }
 
 impl Stream {
-    fn new(size: usize) -> Arc<Stream> {
+    fn new(size: usize) -> Rc<Stream> {
         let (ring, drain) = Ring::new(size, 1, START.into(), &[]).unwrap();
         let output = Output { drain, written: START.into(), batch_ends: Vec::new() };
-        Arc::new(Stream { ring, output: Mutex::new(output) })
+        Rc::new(Stream { ring, output: Mutex::new(output) })
     }
 
     /// Checks and releases what is published. Tells whether there was anything.
