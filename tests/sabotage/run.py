@@ -24,6 +24,7 @@ CARGO_TEST = ["cargo", "test", "--quiet", "--test", "simulation"]
 STAGES = [
     ("random_crashes", 15_000),
     ("offline_operations", 1),
+    ("a_truncation", 1),
     ("random_crashes", 300_000),
 ]
 BROKEN = re.compile(r"^promise \d broken.*", re.MULTILINE)
