@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::cut::{Closed, pull_back};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, State};
+use crate::format::record::HEADER_BYTES;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
@@ -91,12 +92,13 @@ impl Repair {
             let mut scanner = Scanner::new(
                 self.salvage.clone(),
                 control.epoch,
-                reach.max(layout.start_of(number)),
+                range.start.max(layout.start_of(number)),
             );
-            let limit = range.end.min(layout.end_of(number.next()));
+            let limit = range.end.min(layout.end_of(number).plus(HEADER_BYTES));
             while let Some(header) = scanner.search_later_epochs(limit)? {
-                (reach, self.epoch) = (header.end(), self.epoch.max(header.epoch));
-                scanner.seek(reach);
+                (reach, self.epoch) = (reach.max(header.end()), self.epoch.max(header.epoch));
+                // Its payload is unchecked, so its length may hide other headers.
+                scanner.seek(header.lsn.plus(1));
             }
         }
         Ok(reach)

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use pagewal::ErrorKind;
 use pagewal::sim::SimDisk;
+use pagewal::vfs::Dir;
+use pagewal::{ErrorKind, Lsn, offline};
 
 use crate::support::*;
 
@@ -57,25 +58,43 @@ fn a_control_file_near_its_last_sequence_number_is_refused_unchanged() {
     before.assert_unchanged(&dir);
 }
 
-#[test]
-fn a_claim_inside_a_record_does_not_cut_the_log_there() {
+/// Adds to a 32-bit field of the record header at `lsn`, in the first segment.
+fn forge_header(disk: &SimDisk, lsn: Lsn, offset: usize, amount: u32) {
     const FILE: &str = "log/0000000000000001.wal";
-    let disk = SimDisk::new(0);
-    let options = small().vfs(disk.clone());
-    let wal = options.open("log").unwrap();
-    wal.commit(b"first").unwrap();
-    let lsn = u64::from(wal.commit(b"second").unwrap().lsn);
-    disk.kill();
-    drop(wal);
-    disk.restart();
-
-    let mut file = disk.read_file(FILE).unwrap();
+    let (mut file, lsn) = (disk.read_file(FILE).unwrap(), u64::from(lsn));
     let log_id = file[16..24].to_vec();
     let header = &mut file[PAGE + lsn as usize - SEGMENT..][..HEADER];
-    header[12..16].copy_from_slice(&1u32.to_le_bytes());
+    let field = header[offset..].first_chunk_mut().unwrap();
+    *field = (u32::from_le_bytes(*field) + amount).to_le_bytes();
     let checksum =
         crc_fast::crc32_iscsi(&[&log_id, &lsn.to_le_bytes()[..], &header[..20]].concat());
     header[20..].copy_from_slice(&checksum.to_le_bytes());
     disk.write_file(FILE, &file).unwrap();
+}
+
+#[test]
+fn a_claim_inside_a_record_does_not_cut_the_log_there() {
+    let disk = SimDisk::new(0);
+    let options = small().vfs(disk.clone());
+    let wal = options.open("log").unwrap();
+    wal.commit(b"first").unwrap();
+    let second = wal.commit(b"second").unwrap().lsn;
+    disk.kill();
+    drop(wal);
+    disk.restart();
+    forge_header(&disk, second, 12, 1);
     assert_replays(&options.open("log").unwrap(), &["first", "second"]);
+}
+
+#[test]
+fn a_wrong_length_hides_no_later_epoch_from_repair() {
+    let disk = SimDisk::new(0);
+    let options = small().vfs(disk.clone());
+    let wal = options.open("log").unwrap();
+    let [first, second] = [(); 2].map(|()| wal.commit(b"record").unwrap().lsn);
+    drop(wal);
+    forge_header(&disk, first, 0, 1000);
+    forge_header(&disk, second, 8, 1);
+    offline::repair(Dir::on(disk, "log")).unwrap().apply().unwrap();
+    assert_replays(&options.open("log").unwrap(), NOTHING);
 }
