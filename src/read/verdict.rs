@@ -45,27 +45,41 @@ pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
     let (limit, pad_unit) = (control.prepared_end(), control.epoch.pad_unit);
     let mut scanner = Scanner::new(segments.clone(), control.epoch, control.mark);
     walk(&mut scanner, &mut verdict, limit, pad_unit)?;
+    while let Some(claim) = find_witness(&mut scanner, &mut verdict, limit)? {
+        // A live writer may have got there in the meantime, so look once more.
+        scanner.forget();
+        scanner.seek(verdict.end);
+        let flaw = walk(&mut scanner, &mut verdict, limit, pad_unit)?;
+        if verdict.end < claim {
+            return Err(scanner.damage(flaw.into()));
+        }
+    }
+    Ok(verdict)
+}
 
+/// The claim of a whole record that says that the log was durable past the verdict's end. If there
+/// is none, what lies there is a torn tail, and goes into the verdict.
+fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Result<Option<Lsn>> {
     // Writes fill their last block with zeros, so anything else there is part of a lost record.
     let stop = scanner.position();
-    let zeroed = stop.align_up(segments.block).max(stop.plus(HEADER_BYTES)).min(limit);
-    let mut found_end = stop.plus(scanner.debris(zeroed)?);
+    let zeroed = stop.align_up(scanner.segments().block).max(stop.plus(HEADER_BYTES)).min(limit);
+    let (mut found_end, mut records) = (stop.plus(scanner.debris(zeroed)?), 0);
 
     scanner.seek(verdict.end);
     while let Some(header) = scanner.search(limit)? {
         if header.claim > verdict.end {
             match scanner.check(&header, limit) {
-                Ok(()) => return confirm(scanner, verdict, header.claim, pad_unit),
+                Ok(()) => return Ok(Some(header.claim)),
                 Err(Stop::Flaw(_)) => {}
                 Err(Stop::Failed(error)) => return Err(error),
             }
         }
-        verdict.dropped_records += 1;
+        records += 1;
         found_end = found_end.max(header.end());
         scanner.seek(header.end());
     }
-    verdict.dropped_bytes = found_end.since(verdict.end);
-    Ok(verdict)
+    (verdict.dropped_bytes, verdict.dropped_records) = (found_end.since(verdict.end), records);
+    Ok(None)
 }
 
 /// A file past the highest prepared segment is a leftover of a crash, and will be removed. If it
@@ -120,22 +134,4 @@ fn walk(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn, pad_unit: u64)
             verdict.end = header.end();
         }
     }
-}
-
-/// The log was durable up to `claim`, past where the walk stopped. That is damage, unless the log
-/// is live and the writer got there in the meantime, so look once more.
-fn confirm(
-    mut scanner: Scanner,
-    mut verdict: Verdict,
-    claim: Lsn,
-    pad_unit: u64,
-) -> Result<Verdict> {
-    let limit = scanner.position();
-    scanner.forget();
-    scanner.seek(verdict.end);
-    let flaw = walk(&mut scanner, &mut verdict, limit, pad_unit)?;
-    if verdict.end < claim {
-        return Err(scanner.damage(flaw.into()));
-    }
-    Ok(Verdict { dropped_records: 0, ..verdict })
 }

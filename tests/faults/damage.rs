@@ -1,7 +1,9 @@
 //! Harm to durable data is an error that says where, and never a shorter log.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use pagewal::ErrorKind::Damaged;
-use pagewal::sim::Fault;
+use pagewal::sim::{Fault, Op};
 use pagewal::vfs::Vfs;
 
 use crate::rig::*;
@@ -196,6 +198,27 @@ fn a_failed_read_never_turns_damage_into_a_torn_tail() {
         }
         assert_fails(opened, pagewal::ErrorKind::Io, &["cannot read"]);
     }
+}
+
+#[test]
+fn a_record_that_reads_wrong_only_once_loses_nothing_after_it() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let all = commit_many(&wal, 4, 100);
+    rig.kill(wal);
+    let (healer, whole, reads) = (rig.clone(), rig.read(&segment(1)), AtomicUsize::new(0));
+    rig.spoil(&all[0]);
+    rig.disk.on_call(move |call| {
+        let is_first_block = matches!(call.op, Op::Read { offset, .. } if offset == PAGE as u64);
+        if is_first_block && reads.fetch_add(1, SeqCst) == 1 {
+            healer.write(&segment(1), &whole);
+        }
+        None
+    });
+    let wal = rig.open();
+    rig.heal();
+    assert_eq!(verdict(&wal), (all[3].end, 0, 0));
+    assert_eq!(replayed(&wal), all);
 }
 
 #[test]
