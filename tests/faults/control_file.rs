@@ -1,5 +1,7 @@
 //! The control file's two copies: which is believed, which is written first, and an old one.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use pagewal::ErrorKind::{Damaged, Poisoned};
 use pagewal::sim::{Fault, Op};
 use pagewal::vfs::SyncKind;
@@ -34,6 +36,7 @@ fn the_valid_copy_with_the_higher_sequence_number_wins() {
     for (numbers, winner) in [
         ([Some(21), Some(20)], 0),
         ([Some(20), Some(21)], 1),
+        ([Some(20), Some(20)], 0),
         ([Some(0), None], 0),
         ([None, Some(0)], 1),
     ] {
@@ -50,6 +53,7 @@ fn an_invalid_copy_is_written_first_else_the_newer_and_each_has_its_own_sync() {
     for (numbers, first) in [
         ([Some(20), Some(19)], 0),
         ([Some(19), Some(20)], 1),
+        ([Some(20), Some(20)], 0),
         ([None, Some(20)], 0),
         ([Some(20), None], 1),
     ] {
@@ -67,6 +71,41 @@ fn an_invalid_copy_is_written_first_else_the_newer_and_each_has_its_own_sync() {
         assert_eq!(steps.collect::<Vec<_>>(), expected, "{numbers:?}");
         assert_eq!((sequences(&rig)[first], sequences(&rig)[1 - first]), (21, 22));
     }
+}
+
+#[test]
+fn an_interrupted_update_is_finished_before_any_segment_is_written() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let all = commit_many(&wal, 2, 100);
+    rig.kill(wal);
+    rig.forge_copy(COPIES[1], &[(control::MARK, all[1].lsn.into())]);
+    number_copies(&rig, [Some(20), Some(21)]);
+    let trace = rig.trace();
+    let _wal = rig.open();
+    let writes = trace.take().into_iter().filter(|(_, op)| matches!(op, Op::Write { .. }));
+    let names = Vec::from_iter(writes.map(|(name, _)| name));
+    assert_eq!(names[..3], [CONTROL, CONTROL, &segment(1)]);
+}
+
+#[test]
+fn on_one_thread_no_segment_is_prepared_inside_an_update_that_it_would_wait_for() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let a = commit(&wal, SEGMENT + 100);
+    let (disk, steps) = (rig.disk.clone(), AtomicUsize::new(0));
+    rig.disk.on_call(move |call| {
+        if call.path.ends_with(CONTROL) && steps.fetch_add(1, SeqCst) == 0 {
+            disk.set_overlap(1.0);
+        }
+        assert!(call.op != Op::Allocate || steps.load(SeqCst) >= 4, "the update is under way");
+        None
+    });
+    wal.checkpoint(a.end).unwrap();
+    rig.idle();
+    rig.heal();
+    assert!(rig.control(control::HIGHEST) > 2);
+    wal.close().unwrap();
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::support::*;
 
 thread_local! {
     static LARGEST_ALLOCATION: Cell<usize> = const { Cell::new(usize::MAX) };
+    /// What this thread has allocated, less what it has freed.
+    static HELD: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Refuses an allocation that is larger than its thread allows.
@@ -26,11 +28,13 @@ unsafe impl GlobalAlloc for Rationed {
         if layout.size() > LARGEST_ALLOCATION.get() {
             return std::ptr::null_mut();
         }
+        HELD.set(HELD.get().wrapping_add(layout.size()));
         // SAFETY: the caller's duties are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HELD.set(HELD.get().wrapping_sub(layout.size()));
         // SAFETY: the pointer came from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -75,6 +79,32 @@ fn a_record_larger_than_memory_is_recovered_and_reading_it_is_an_error_rather_th
     let mut reader = wal.replay().unwrap();
     assert_fails(with_little_memory(4 * SEGMENT, || reader.next_record()), Io, &["memory"]);
     assert_eq!(entries(&mut reader), all);
+}
+
+#[test]
+fn a_reader_takes_what_a_large_record_needs_and_gives_it_back_afterwards() {
+    const MIB: usize = 1 << 20;
+    let rig = Rig::new().with(|options| options.buffer_size(MIB));
+    let wal = rig.open();
+    let mut reader = wal.read_from(at(0)).unwrap();
+    wal.commit(&vec![0; 4 * MIB + BLOCK]).unwrap();
+    // Aligning a buffer to a huge page takes up to 2 MiB.
+    with_little_memory(7 * MIB, || reader.next_record().map(drop)).unwrap();
+    let small = commit(&wal, 100);
+    let before = HELD.get();
+    assert_eq!(entries(&mut reader), [small]);
+    assert!(before.wrapping_sub(HELD.get()) as isize > 4 * MIB as isize);
+}
+
+#[test]
+fn a_reader_that_keeps_up_reuses_its_buffer() {
+    let wal = Rig::new().open();
+    let mut reader = wal.read_from(at(0)).unwrap();
+    for (size, largest) in [(3 * BLOCK, usize::MAX), (BLOCK, BLOCK), (4 * BLOCK, BLOCK)] {
+        let entry = commit(&wal, size);
+        let record = with_little_memory(largest, || reader.next_record());
+        assert_eq!(record.unwrap().unwrap().data(), entry.data);
+    }
 }
 
 #[test]

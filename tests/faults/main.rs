@@ -3,6 +3,7 @@
 
 mod bit_flips;
 mod control_file;
+mod copies;
 mod crash_points;
 mod damage;
 mod direct_io;
@@ -10,10 +11,12 @@ mod failed_io;
 mod forged;
 mod golden;
 mod histories;
+mod inspection;
 mod limits;
 mod locking;
 mod overlaps;
 mod pinned_bytes;
+mod plain;
 mod readers;
 mod rig;
 mod spec;

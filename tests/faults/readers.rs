@@ -1,5 +1,10 @@
 //! Readers that are overtaken, misdirected or interrupted, and what they cost.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
+
 use pagewal::ErrorKind::{Closed, Damaged, InvalidLsn, Io, Trimmed};
 use pagewal::sim::{Fault, Op};
 
@@ -132,4 +137,63 @@ fn readers_share_the_eight_files_that_were_opened_last() {
     assert_eq!([opens(1), opens(1), opens(0)], [8, 0, 9]);
     wal.checkpoint(all[7].lsn).unwrap();
     assert_eq!(opens(7), 0);
+}
+
+#[test]
+fn finding_a_finished_segment_checks_a_large_record_in_pieces() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let a = commit(&wal, SEGMENT);
+    let trace = rig.trace();
+    wal.finished_segments(a.lsn).unwrap().next_segment().unwrap().unwrap();
+    let blocks = Vec::from_iter(reads(&trace).iter().map(|(.., len)| len / BLOCK));
+    assert_eq!(blocks, [1, 4, 11]);
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+#[test]
+fn an_async_wait_lasts_until_there_is_more_and_keeps_no_waker_if_it_is_cancelled() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let (mut reader, woken) = (wal.replay().unwrap(), Arc::new(Woken::default()));
+    let waker = Waker::from(woken.clone());
+    let context = &mut Context::from_waker(&waker);
+    assert!(pin!(reader.wait_async()).poll(context).is_pending());
+    assert_eq!(Arc::strong_count(&woken), 2);
+
+    let mut waiting = Box::pin(reader.wait_async());
+    assert!(waiting.as_mut().poll(context).is_pending());
+    let a = commit(&wal, 100);
+    rig.idle();
+    assert!(woken.0.load(SeqCst));
+    assert!(matches!(waiting.as_mut().poll(context), Poll::Ready(Ok(()))));
+    drop(waiting);
+
+    // With a record left to read, the wait does not move the reader's end.
+    commit(&wal, 100);
+    assert!(matches!(pin!(reader.wait_async()).poll(context), Poll::Ready(Ok(()))));
+    assert_eq!(entries(&mut reader), [a]);
+}
+
+#[test]
+fn a_reader_that_keeps_up_reads_each_commit_once_and_does_not_read_further_ahead_for_it() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    commit(&wal, BLOCK);
+    let first = commit_many(&wal, 2, 100);
+    let trace = rig.trace();
+    let mut reader = wal.read_from(first[0].lsn).unwrap();
+    assert_eq!(entries(&mut reader), first);
+    assert_eq!(reads(&trace), [(segment(1), BLOCK, BLOCK)]);
+    commit_many(&wal, 20, 1000);
+    reader.next_record().unwrap();
+    assert_eq!(reads(&trace), [(segment(1), BLOCK, BLOCK)]);
 }

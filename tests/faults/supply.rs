@@ -1,11 +1,11 @@
 //! The supply of segments: spares, leftovers, and running out of space or descriptors.
 
-use pagewal::ErrorKind::{Full, Io};
+use pagewal::ErrorKind::{Full, Io, Poisoned};
 use pagewal::Wal;
 use pagewal::sim::{Fault, Op};
 
 use crate::rig::*;
-use crate::spec::{control, header};
+use crate::spec::{control, header, sealed};
 use crate::support::*;
 
 fn limited(rig: &Rig, files: usize) -> Rig {
@@ -161,4 +161,43 @@ fn a_segment_is_reserved_before_it_is_filled_so_a_failure_to_reserve_is_reported
     rig.fail_nth(0, Fault::Io, |call| call.op == Op::Allocate);
     let error = assert_fails(rig.try_open(), Io, &["allocate a segment"]);
     assert_names(&error, &segment(1), None, None);
+}
+
+#[test]
+fn a_failed_sync_of_a_new_segment_poisons_the_log() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    rig.fail_nth(0, Fault::Io, is_segment_sync);
+    assert_fails(try_append(&wal, 3 * SEGMENT), Poisoned, &["sync a segment"]);
+}
+
+#[test]
+fn an_append_that_max_size_refuses_syncs_nothing() {
+    let rig = Rig::new();
+    let wal = limited(&rig, 2).open();
+    commit_many(&wal, 2, SEGMENT);
+    rig.idle();
+    let trace = rig.trace();
+    assert_fails(wal.append(b""), Full, &["`max_size`"]);
+    assert!(!trace.take().iter().any(|(_, op)| matches!(op, Op::SyncDir | Op::Sync(_))));
+}
+
+#[test]
+fn spares_take_at_most_128_mib_unless_one_is_larger() {
+    // A log that has used up its LSNs opens without a file of the full size.
+    const END: u64 = 1 << 60;
+    for (size, kept) in [(16 << 20, 8), (32 << 20, 4), (1 << 30, 1)] {
+        let rig = Rig::new();
+        drop(rig.open());
+        rig.forge_control(&[
+            (sealed::SEGMENT_SIZE, size),
+            (control::CHECKPOINT, END),
+            (control::MARK, END),
+            (control::OLDEST, END / size),
+            (control::HIGHEST, END / size - 1),
+        ]);
+        (1..=10).for_each(|number| rig.write(&segment(number), b"spare"));
+        assert_fails(rig.open().append(b""), Full, &["used up its LSNs"]);
+        assert_eq!(rig.segments().len(), kept);
+    }
 }
