@@ -41,6 +41,10 @@ pub trait Scheduler: Send + Sync {
     /// Returns once `event` has been notified since `ticket`, at `deadline`, or for no reason.
     fn wait(&self, event: &Event, ticket: Ticket, deadline: Option<Moment>);
 
+    /// Called before a committer's [`wait`](Self::wait), with how many commit together. It may pass
+    /// the time until `event` is notified, if that is cheaper than sleeping.
+    fn linger(&self, _event: &Event, _ticket: Ticket, _crowd: u32) {}
+
     /// Lets a thread that is in the middle of copying a record run. It will not say when it is
     /// done, because that would cost every append a fence. `attempt` counts from zero.
     fn pause(&self, attempt: u32);

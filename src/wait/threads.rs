@@ -1,23 +1,66 @@
 //! The real scheduler: the system's clock and randomness, and a thread for each task.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 use std::{hint, io, process, thread};
 
 use super::{Event, Join, Moment, Next, Scheduler, Task, Ticket};
 
-#[derive(Clone, Copy)]
+/// From this many committers to a core, taking turns costs less processor time than having the
+/// kernel put each to sleep and wake it. With fewer it would only burn an idle core.
+const CROWD_PER_CORE: u32 = 12;
+const MOST_YIELDS: u32 = 16;
+/// A yield that takes this long has handed a time slice to a thread that is not committing.
+const SLOW_YIELD: Duration = Duration::from_millis(2);
+const LONGEST_BREAK: Duration = Duration::from_secs(1);
+
+static CORES: LazyLock<u32> =
+    LazyLock::new(|| thread::available_parallelism().map_or(u32::MAX, |cores| cores.get() as u32));
+
 pub struct Threads {
     origin: Instant,
+    /// When yielding may start again, and how long the last break from it was.
+    yield_from: SharedTime,
+    last_break: SharedTime,
+}
+
+/// A hint that orders nothing.
+#[derive(Default)]
+struct SharedTime(AtomicU64);
+
+impl SharedTime {
+    fn get(&self) -> Duration {
+        Duration::from_micros(self.0.load(Relaxed))
+    }
+
+    fn set(&self, time: Duration) {
+        self.0.store(time.as_micros() as u64, Relaxed);
+    }
 }
 
 impl Threads {
     pub fn new() -> Threads {
-        Threads { origin: Instant::now() }
+        Threads {
+            origin: Instant::now(),
+            yield_from: SharedTime::default(),
+            last_break: SharedTime::default(),
+        }
     }
 
-    fn run(self, task: &dyn Task) {
+    /// One slow yield may be chance. Another right after the break means a busy machine.
+    fn stop_yielding(&self, slow: Range<Moment>) {
+        // The whole crowd sees the same delay, and only the first acts on it.
+        let Some(resumed) = slow.start.checked_sub(self.yield_from.get()) else { return };
+        let longer = (self.last_break.get() * 4).clamp(SLOW_YIELD, LONGEST_BREAK);
+        let time = if resumed < 4 * SLOW_YIELD { longer } else { SLOW_YIELD };
+        self.last_break.set(time);
+        self.yield_from.set(slow.end + time);
+    }
+
+    fn run(&self, task: &dyn Task) {
         loop {
             let ticket = task.bell().ticket();
             match task.step(self.now()) {
@@ -41,7 +84,7 @@ impl Scheduler for Threads {
     }
 
     fn start(&self, name: &str, task: Arc<dyn Task>) -> io::Result<Join> {
-        let this = *self;
+        let this = Threads { origin: self.origin, ..Threads::new() };
         let handle =
             thread::Builder::new().name(name.to_owned()).spawn(move || this.run(&*task))?;
         Ok(Box::new(move || {
@@ -54,6 +97,24 @@ impl Scheduler for Threads {
 
     fn wait(&self, event: &Event, ticket: Ticket, deadline: Option<Moment>) {
         event.block(ticket, deadline.map(|deadline| deadline.saturating_sub(self.now())));
+    }
+
+    fn linger(&self, event: &Event, ticket: Ticket, crowd: u32) {
+        if crowd < CROWD_PER_CORE || crowd / CROWD_PER_CORE < *CORES {
+            return;
+        }
+        let mut before = self.now();
+        for _ in 0..MOST_YIELDS {
+            if event.ticket() != ticket || before < self.yield_from.get() {
+                return;
+            }
+            thread::yield_now();
+            let now = self.now();
+            if now - before > SLOW_YIELD {
+                self.stop_yielding(before..now);
+            }
+            before = now;
+        }
     }
 
     fn pause(&self, attempt: u32) {

@@ -103,7 +103,12 @@ impl Group {
                     (state.watched, watching, deadline) = (true, Some(state.rounds), hold);
                 }
             }
+            let crowd = state.pacer.crowd();
             drop(state);
+            // Whoever watches the deadline must not be late for it.
+            if deadline.is_none() {
+                watch.scheduler.linger(&watch.changed, ticket, crowd);
+            }
             watch.scheduler.wait(&watch.changed, ticket, deadline);
         }
     }

@@ -13,8 +13,8 @@ const MOST_SKIPPED_ROUNDS: u32 = 32;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CommitDelay {
-    /// Waits for as many committers as the last sync kept waiting, but no longer than a sync
-    /// usually takes. A lone committer never waits.
+    /// Waits for as many committers as the last sync kept waiting, but only for as long as a sync
+    /// usually takes, or up to three times that while they keep arriving. A lone committer never waits.
     #[default]
     Adaptive,
     /// Never waits. Those who arrive during a sync still share the next.
@@ -36,7 +36,13 @@ pub struct Pacer {
     deadline: Option<Moment>,
     /// How many were already there when the wait began, if there was one.
     held: Option<u32>,
+    /// How many have arrived, as far as the deadline knows.
+    arrived: u32,
+    /// The deadline moves no further than this.
+    latest: Moment,
     recent: [Duration; 5],
+    /// Their median, capped.
+    typical: Duration,
     /// Rounds still to start at once, after a wait that brought nobody.
     skip: u32,
     next_skip: u32,
@@ -44,14 +50,28 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(delay: CommitDelay) -> Pacer {
-        let recent = Default::default();
-        Pacer { delay, crowd: 0, deadline: None, held: None, recent, skip: 0, next_skip: 1 }
+        Pacer {
+            delay,
+            crowd: 0,
+            deadline: None,
+            held: None,
+            arrived: 0,
+            latest: Moment::ZERO,
+            recent: Default::default(),
+            typical: Duration::ZERO,
+            skip: 0,
+            next_skip: 1,
+        }
+    }
+
+    pub fn crowd(&self) -> u32 {
+        self.crowd
     }
 
     /// Until when a group of `waiting` committers should hold on; `None` if it should start now.
     pub fn hold_until(&mut self, waiting: u32, now: Moment) -> Option<Moment> {
         let deadline = match self.delay {
-            CommitDelay::Adaptive if waiting < self.crowd => self.deadline,
+            CommitDelay::Adaptive if waiting < self.crowd => self.extend(waiting, now),
             CommitDelay::Fixed { delay, siblings } if waiting.max(self.crowd) > siblings => {
                 Some(*self.deadline.get_or_insert(now + delay))
             }
@@ -60,6 +80,15 @@ impl Pacer {
         deadline.filter(|&deadline| now < deadline).inspect(|_| {
             self.held.get_or_insert(waiting);
         })
+    }
+
+    /// A crowd can take longer to wake than a sync takes. Leaving then would split it in two.
+    fn extend(&mut self, waiting: u32, now: Moment) -> Option<Moment> {
+        let deadline = self.deadline.as_mut()?;
+        if waiting > std::mem::replace(&mut self.arrived, waiting) && now < *deadline {
+            *deadline = (now + self.typical / 4).clamp(*deadline, self.latest);
+        }
+        Some(*deadline)
     }
 
     pub fn finish_round(&mut self, covered: u32, waiting: u32, time: Range<Moment>) {
@@ -81,7 +110,54 @@ impl Pacer {
         if self.skip == 0 {
             let mut sorted = self.recent;
             sorted.sort_unstable();
-            self.deadline = Some(time.end + sorted[sorted.len() / 2].min(LONGEST_WAIT));
+            self.typical = sorted[sorted.len() / 2].min(LONGEST_WAIT);
+            self.deadline = Some(time.end + self.typical);
+            (self.arrived, self.latest) = (waiting, time.end + 3 * self.typical);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn micros(count: u64) -> Duration {
+        Duration::from_micros(count)
+    }
+
+    /// After rounds of 100 microseconds with `crowd` committers, the last of which ends at 1000.
+    fn warmed_up(crowd: u32) -> Pacer {
+        let mut pacer = Pacer::new(CommitDelay::Adaptive);
+        (0..5).for_each(|_| pacer.finish_round(crowd, 0, micros(900)..micros(1000)));
+        pacer
+    }
+
+    #[test]
+    fn a_lone_committer_and_the_last_of_a_crowd_never_wait() {
+        assert_eq!(warmed_up(1).hold_until(1, micros(1001)), None);
+        assert_eq!(warmed_up(4).hold_until(3, micros(1001)), Some(micros(1100)));
+        assert_eq!(warmed_up(4).hold_until(4, micros(1001)), None);
+        assert_eq!(warmed_up(4).hold_until(1, micros(1100)), None);
+    }
+
+    #[test]
+    fn only_arrivals_extend_the_wait_and_only_to_three_syncs() {
+        let mut pacer = warmed_up(100);
+        assert_eq!(pacer.hold_until(1, micros(1090)), Some(micros(1115)));
+        assert_eq!(pacer.hold_until(1, micros(1110)), Some(micros(1115)));
+        let deadlines = (2..21)
+            .map(|waiting| pacer.hold_until(waiting, micros(1090 + 10 * u64::from(waiting))));
+        assert_eq!(deadlines.last(), Some(Some(micros(1300))));
+        assert_eq!(pacer.hold_until(21, micros(1300)), None);
+    }
+
+    #[test]
+    fn a_wait_that_brings_nobody_is_not_repeated_at_once() {
+        let mut pacer = warmed_up(4);
+        assert!(pacer.hold_until(1, micros(1001)).is_some());
+        pacer.finish_round(1, 3, micros(1100)..micros(1200));
+        assert_eq!(pacer.hold_until(3, micros(1201)), None);
+        pacer.finish_round(3, 1, micros(1201)..micros(1301));
+        assert_eq!(pacer.hold_until(1, micros(1302)), Some(micros(1401)));
     }
 }
