@@ -17,6 +17,9 @@ use crate::wait::{Event, Moment, Next, Task};
 /// With this many bytes to a flush, zero-filling costs more than the journal commits it saves.
 const BULK_BYTES_PER_FLUSH: u64 = 512 << 10;
 
+/// How far the mark may fall behind under bulk load. It bounds what an open has to read.
+const MOST_MARK_LAG: u64 = 64 << 20;
+
 /// What appends have asked of the keeper, and its answer.
 #[derive(Default)]
 pub struct Demand {
@@ -112,10 +115,14 @@ impl Keeper {
             let prepared = state.supply.prepare(wanted, keep, fill)?;
             (highest, shortage) = (prepared.highest, prepared.shortage);
         }
-        log.update_control(|control| {
-            control.highest = highest;
-            Ok(())
-        })?;
+        // While pages are queueing for the device, the mark is not worth two more syncs of its own.
+        let is_fresh = log.barrier.get().since(control.mark) < MOST_MARK_LAG;
+        if highest != control.highest || !is_fresh || !log.is_backlog(log.head()) {
+            log.update_control(|control| {
+                control.highest = highest;
+                Ok(())
+            })?;
+        }
         log.prepared.set(layout.end_of(highest));
 
         if waited {
