@@ -106,3 +106,48 @@ fn a_flipped_bit_in_a_durable_record_is_located_and_never_skipped() {
         assert_eq!(error.lsn(), Some(victim.lsn));
     }
 }
+
+#[test]
+fn a_long_run_that_is_read_ahead_gives_every_record_and_stops_exactly_at_damage() {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let wal = pagewal::Options::new().segment_size(8 << 20).open(&dir).unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut noise = vec![0; 7 << 20];
+    rng.fill(&mut noise);
+    let mut append = |number| {
+        let len = match number % 150 {
+            50 => rng.usize(1 << 20..6 << 20),
+            100 => rng.usize(900 << 10..1100 << 10),
+            _ => rng.usize(1..100 << 10),
+        };
+        let data = &noise[rng.usize(..1 << 20)..][..len];
+        (wal.append(data).unwrap().lsn, data)
+    };
+    let records: Vec<_> = (0..600).map(&mut append).collect();
+    wal.flush_all().unwrap();
+    let read = |count| {
+        let mut reader = wal.replay().unwrap();
+        for &(lsn, data) in &records[..count] {
+            assert!(
+                reader
+                    .next_record()
+                    .unwrap()
+                    .is_some_and(|record| (record.lsn(), record.data()) == (lsn, data)),
+                "{lsn}"
+            );
+        }
+        reader
+            .next_record()
+            .map(|record| record.is_some())
+            .map_err(|error| (error.kind(), error.lsn()))
+    };
+    assert_eq!(read(600), Ok(false));
+
+    let position = u64::from(records[590].0);
+    let path = dir.path().join(format!("{:016x}.wal", position >> 23));
+    let mut file = std::fs::File::options().write(true).open(path).unwrap();
+    std::io::Seek::seek(&mut file, std::io::SeekFrom::Start(8192 + position % (8 << 20))).unwrap();
+    std::io::Write::write_all(&mut file, &[0xff; 4]).unwrap();
+    file.sync_all().unwrap();
+    assert_eq!(read(590), Err((pagewal::ErrorKind::Damaged, Some(records[590].0))));
+}
