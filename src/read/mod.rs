@@ -3,7 +3,6 @@
 //! No byte is handed on before its checksum has passed, and nothing here ever skips a record.
 
 mod outside;
-mod prefetch;
 mod reader;
 mod scanner;
 mod tally;

@@ -48,8 +48,8 @@ impl<'a> Record<'a> {
 
 /// Reads durable records in order.
 ///
-/// A reader holds nothing back and never slows the writer. On a long run it reads ahead on a thread
-/// of its own. That takes up to 10 MiB, or more for a record larger than 4 MiB.
+/// A reader holds nothing back and never slows the writer. It takes up to 4 MiB for reading ahead,
+/// or the size of the current record if that is more.
 pub struct Reader {
     scanner: Scanner,
     limit: Lsn,

@@ -35,11 +35,6 @@ pub trait Scheduler: Send + Sync {
     /// For ids that must differ between logs.
     fn random(&self) -> u64;
 
-    /// Whether work that is only a shortcut may be given a thread of its own.
-    fn has_threads(&self) -> bool {
-        false
-    }
-
     /// Steps `task` until it is done.
     fn start(&self, name: &str, task: Arc<dyn Task>) -> io::Result<Join>;
 

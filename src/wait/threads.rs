@@ -83,10 +83,6 @@ impl Scheduler for Threads {
         RandomState::new().hash_one((SystemTime::now(), process::id()))
     }
 
-    fn has_threads(&self) -> bool {
-        true
-    }
-
     fn start(&self, name: &str, task: Arc<dyn Task>) -> io::Result<Join> {
         let this = Threads { origin: self.origin, ..Threads::new() };
         let handle =

@@ -1,6 +1,9 @@
 //! The real file system. What differs between systems is in one file for each.
 
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg(not(target_os = "linux"))]
+compile_error!("pagewal runs only on Linux");
+
+#[path = "linux.rs"]
 mod platform;
 
 use std::any::Any;
