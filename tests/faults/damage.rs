@@ -7,7 +7,7 @@ use pagewal::sim::{Fault, Op};
 use pagewal::vfs::Vfs;
 
 use crate::rig::*;
-use crate::spec::control;
+use crate::spec::{control, record};
 use crate::support::*;
 
 const BAD_HEADER: &str = "a record header fails its checksum";
@@ -200,14 +200,10 @@ fn a_failed_read_never_turns_damage_into_a_torn_tail() {
     }
 }
 
-#[test]
-fn a_record_that_reads_wrong_only_once_loses_nothing_after_it() {
-    let rig = Rig::new();
-    let wal = rig.open();
-    let all = commit_many(&wal, 4, 100);
-    rig.kill(wal);
+/// Opens a log whose `first` record reads wrong once.
+fn open_with_one_bad_read(rig: &Rig, first: &Entry) -> pagewal::Wal {
     let (healer, whole, reads) = (rig.clone(), rig.read(&segment(1)), AtomicUsize::new(0));
-    rig.spoil(&all[0]);
+    rig.spoil(first);
     rig.disk.on_call(move |call| {
         let is_first_block = matches!(call.op, Op::Read { offset, .. } if offset == PAGE as u64);
         if is_first_block && reads.fetch_add(1, SeqCst) == 1 {
@@ -217,8 +213,28 @@ fn a_record_that_reads_wrong_only_once_loses_nothing_after_it() {
     });
     let wal = rig.open();
     rig.heal();
+    wal
+}
+
+#[test]
+fn a_record_that_reads_wrong_only_once_loses_nothing_after_it() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let all = commit_many(&wal, 4, 100);
+    rig.kill(wal);
+    let wal = open_with_one_bad_read(&rig, &all[0]);
     assert_eq!(verdict(&wal), (all[3].end, 0, 0));
     assert_eq!(replayed(&wal), all);
+}
+
+#[test]
+fn a_record_that_reads_wrong_only_once_does_not_turn_a_torn_batch_after_it_into_damage() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let a = commit(&wal, 100);
+    rig.kill(wal);
+    rig.forge_record(a.end, b"x", &[(record::TAG, record::FIRST), (record::LAG, 0)]);
+    assert_eq!(verdict(&open_with_one_bad_read(&rig, &a)), (a.end, HEADER + 1, 1));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pagewal::ErrorKind::{Closed, Damaged, InvalidLsn, Trimmed};
 use pagewal::sim::Op;
-use pagewal::{History, Reader, inspect};
+use pagewal::{History, Reader, inspect, offline};
 
 use crate::rig::*;
 use crate::spec::COPIES;
@@ -148,4 +148,13 @@ fn verifying_counts_records_but_not_padding_and_reports_each_mebibyte_once() {
     let verified = inspection.verify(|done, _| told.push(done)).unwrap();
     assert_eq!((verified.records, verified.data_bytes), (3, 3 * (100 - HEADER as u64)));
     assert_eq!(told, [MIB, MIB + 200]);
+}
+
+#[test]
+fn damage_below_the_mark_fails_a_verification_and_is_where_a_repair_would_cut() {
+    let rig = Rig::new();
+    let all = commit_many(&rig.open(), 3, 100);
+    rig.spoil(&all[1]);
+    assert_at(inspect::verify(rig.dir(DIR)), Damaged, all[1].lsn, "a record fails its checksum");
+    assert_eq!(offline::repair(rig.dir(DIR)).unwrap().kept(), all[0].lsn..all[0].end);
 }
