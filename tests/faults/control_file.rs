@@ -241,3 +241,13 @@ fn an_old_control_file_whose_segments_have_been_reused_is_refused() {
     rig.write(CONTROL, &old);
     assert_in(rig.refusal(), Damaged, 1, "a segment is missing");
 }
+
+#[test]
+fn a_file_past_the_highest_segment_that_cannot_be_read_is_not_taken_for_a_leftover() {
+    let rig = Rig::holding(&closed().0);
+    rig.write(&segment(3), b"half");
+    rig.fail_nth(0, Fault::Io, |call| call.path.ends_with(segment(3)));
+    assert_fails(rig.refusal(), pagewal::ErrorKind::Io, &["cannot open a segment"]);
+    drop(rig.open());
+    assert_eq!(rig.segments(), [1, 2]);
+}
