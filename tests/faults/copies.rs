@@ -104,3 +104,13 @@ fn an_archived_file_that_is_cut_short_is_damage_and_one_that_cannot_be_read_is_n
     rig.disk.write_file(file, b"short").unwrap();
     assert_fails(inspect::open(rig.dir(COPY)), Damaged, &["checksum"]);
 }
+
+#[test]
+fn a_repair_after_a_kill_keeps_all_before_a_missing_segment_past_the_mark() {
+    let rig = Rig::new();
+    let wal = rig.open();
+    let a = commit(&wal, SEGMENT);
+    rig.kill(wal);
+    rig.remove(&segment(2));
+    assert_eq!(offline::repair(rig.dir(DIR)).unwrap().kept(), a.lsn..a.end);
+}

@@ -125,7 +125,7 @@ fn a_segment_that_is_released_while_a_reader_opens_it_is_not_kept_open() {
     let (mut reader, before) = (wal.replay().unwrap(), Arc::strong_count(&readers));
     let engine = wal.clone();
     rig.disk.on_call(move |call| {
-        if is_read(call) && call.path.ends_with(segment(1)) {
+        if is_read(call) && engine.first_lsn() < end {
             engine.checkpoint(end).unwrap();
             let is_trimmed = || idle_reader.lock().unwrap().next_record().is_err();
             eventually("the segment is released", is_trimmed);
