@@ -18,15 +18,23 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(110, 110, 110),
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scale {
+    Linear,
+    Logarithmic,
+}
+
 pub fn draw(
     path: &Path,
-    (title, unit): (&str, &str),
+    (title, unit, scale): (&str, &str, Scale),
     rows: &[(usize, Outcome)],
     figure: impl Fn(&Turn) -> f64,
 ) -> Result<(), Box<dyn Error>> {
+    let is_linear = scale == Scale::Linear;
+    let figure = |turn: &Turn| if is_linear { figure(turn) } else { figure(turn).log10() };
     let line = |log: usize| -> Vec<(f64, f64)> {
         let point = |(threads, outcome): &(usize, Outcome)| {
-            ((*threads as f64).log(4.0), outcome.median(log, &figure))
+            ((*threads as f64).log(4.0), outcome.median(log, figure))
         };
         rows.iter().map(point).collect()
     };
@@ -38,7 +46,7 @@ pub fn draw(
         .margin(16)
         .x_label_area_size(44)
         .y_label_area_size(60)
-        .build_cartesian_2d(-0.1..4.1, 0.0..top * 1.08)?;
+        .build_cartesian_2d(-0.1..4.1, if is_linear { 0.0 } else { -1.0 }..top * 1.08)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -46,7 +54,10 @@ pub fn draw(
         .label_style(("sans-serif", 16))
         .x_labels(5)
         .x_label_formatter(&|power| format!("{:.0}", 4f64.powf(*power)))
-        .y_label_formatter(&|value| format!("{value:.0}"))
+        .y_labels(if is_linear { 10 } else { 4 })
+        .y_label_formatter(&|&value| {
+            (if is_linear { value } else { 10f64.powf(value) }).to_string()
+        })
         .x_desc("threads")
         .y_desc(unit)
         .draw()?;

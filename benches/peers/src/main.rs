@@ -19,6 +19,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use baselines::Device;
+use charts::Scale;
 use harness::{
     Outcome, TURN, contender, for_a_while, in_bulk, is_selected, once, random_bytes, scratch,
 };
@@ -92,10 +93,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let rows: Vec<_> = [1, 4, 16, 64, 256].into_iter().filter_map(row).collect();
     if args.iter().any(|arg| arg == "--charts") {
         let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
-        let labels =
-            ("Durable commits of 128 bytes (higher is better)", "thousand commits a second");
+        let labels = (
+            "Durable commits of 128 bytes (higher is better)",
+            "thousand commits a second",
+            Scale::Linear,
+        );
         charts::draw(&docs.join("commits.svg"), labels, &rows, |turn| turn.per_second / 1e3)?;
-        let labels = ("99th percentile of a commit's latency (lower is better)", "milliseconds");
+        let labels = (
+            "99th percentile of a commit's latency (lower is better)",
+            "milliseconds",
+            Scale::Logarithmic,
+        );
         charts::draw(&docs.join("latency.svg"), labels, &rows, |turn| turn.latency[1] / 1e3)?;
     }
     if let Some(title) = selected("16 KiB commits, threads: 16.".into()) {
