@@ -1,6 +1,6 @@
 //! One simulated file: what is on the medium, what is on its way there, and what only seems to be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -139,11 +139,16 @@ impl Inode {
     /// Keeps the unsynced sectors that `survives` picks by offset. With `garble`, a block that was
     /// being written may become noise as a whole.
     pub fn cut(&mut self, survives: &mut dyn FnMut(usize) -> bool, garble: Option<&mut Rng>) {
-        let unsynced = self.pending.iter().filter(|change| change.place != Place::Medium);
-        let blocks = unsynced.filter(|change| !change.data.is_empty()).flat_map(|change| {
-            (change.offset / PAGE * PAGE..change.offset + change.data.len()).step_by(PAGE)
-        });
-        let blocks: Vec<usize> = if garble.is_some() { blocks.collect() } else { Vec::new() };
+        let mut blocks = BTreeSet::new();
+        for change in self.pending.iter().filter(|change| !change.data.is_empty()) {
+            let range = change.offset..change.offset + change.data.len();
+            if change.place == Place::Medium {
+                // What was waiting for a block that has since been written through is gone.
+                blocks.retain(|&start| start < range.start || start + PAGE > range.end);
+            } else if garble.is_some() {
+                blocks.extend((range.start / PAGE * PAGE..range.end).step_by(PAGE));
+            }
+        }
         self.ghosts.clear();
         self.settle(survives);
         if let Some(rng) = garble {
@@ -178,5 +183,24 @@ impl Inode {
     pub fn replace(&mut self, content: Vec<u8>) {
         let changes = self.changes;
         *self = Inode { stable: content.clone(), view: content, changes, ..Inode::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_block_that_is_still_on_its_way_is_garbled() {
+        let garbled = (0..50).map(|seed| {
+            let mut inode = Inode::default();
+            inode.write(&[1; 2 * PAGE], 0, false);
+            inode.write(&[2; PAGE], 0, false);
+            inode.write_through();
+            inode.cut(&mut |_| true, Some(&mut Rng::with_seed(seed)));
+            assert_eq!(inode.view[..PAGE], [2; PAGE], "seed {seed}");
+            inode.view[PAGE..] != [1; PAGE]
+        });
+        assert!(garbled.filter(|&garbled| garbled).count() > 0);
     }
 }
