@@ -1,7 +1,7 @@
 //! What the log is measured against: the bare device, and the log that anyone would write by hand.
 
 use std::fs;
-use std::io::{BufWriter, IoSlice, Write};
+use std::io::{BufWriter, IoSlice, Seek, Write};
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -82,6 +82,19 @@ impl ByHand {
         let file = fs::File::create(dir.join("by-hand")).expect("create");
         let writer = BufWriter::with_capacity(1 << 20, file.try_clone().expect("clone"));
         ByHand { writer: writer.into(), file }
+    }
+
+    /// Over a file that has been written once, so that no sync has metadata to commit.
+    pub fn recycled(dir: &Path) -> ByHand {
+        let log = ByHand::new(dir);
+        (0..4096).for_each(|_| log.append(&[0; BLOCK]));
+        log.flush();
+        log.rewind();
+        log
+    }
+
+    pub fn rewind(&self) {
+        self.writer.lock().expect("lock").rewind().expect("seek");
     }
 
     pub fn append(&self, data: &[u8]) {

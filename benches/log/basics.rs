@@ -24,7 +24,7 @@ pub fn all() {
 
 fn commits(title: &str, threads: usize) {
     let (dir, record) = (scratch(), random_bytes(128));
-    let (device, by_hand) = (Device::filled(dir.path(), 16 << 20), ByHand::new(dir.path()));
+    let (device, by_hand) = (Device::filled(dir.path(), 16 << 20), ByHand::recycled(dir.path()));
     let wal = Wal::open(dir.path().join("log")).expect("open");
     let commit = || _ = wal.commit(&record).expect("commit");
     let commit_by_hand = || {
@@ -33,7 +33,10 @@ fn commits(title: &str, threads: usize) {
     };
     let contenders = vec![
         contender("bare device, one block per sync", || for_a_while(1, TURN, || device.commit())),
-        contender("Mutex<BufWriter>", || for_a_while(threads, TURN, commit_by_hand)),
+        contender("Mutex<BufWriter>", || {
+            by_hand.rewind();
+            for_a_while(threads, TURN, commit_by_hand)
+        }),
         contender("pagewal", || on_log(&wal, || for_a_while(threads, TURN, commit))),
     ];
     Outcome::of(21, contenders).print(title, 0);
@@ -103,6 +106,9 @@ fn replay(title: &str) {
     let (device, path) = (Device::filled(dir.path(), BULK_BYTES), dir.path().join("log"));
     let wal = Wal::open(&path).expect("open");
     fill(&wal, &random_bytes(LARGE), || {});
+    if !wal.io_mode().direct {
+        return println!("\n{title}: not run, because there is no direct I/O here");
+    }
     wal.close().expect("close");
     let replay = || {
         let wal = Wal::open(&path).expect("open");

@@ -36,15 +36,15 @@ pub fn all() {
                 steady(&options.open(&dir).expect("open"), 16, Duration::from_secs(1))
             }
         };
-        let contenders = delays()
+        let contenders = delays(1)
             .map(|(name, delay)| contender(&name, first_second(plain.clone().commit_delay(delay))));
         print(title, Outcome::of(3, contenders.collect()));
     });
 }
 
-fn delays() -> impl Iterator<Item = (String, CommitDelay)> {
+fn delays(siblings: u32) -> impl Iterator<Item = (String, CommitDelay)> {
     let fixed = FIXED_MICROS.map(|micros| {
-        let delay = CommitDelay::Fixed { delay: Duration::from_micros(micros), siblings: 0 };
+        let delay = CommitDelay::Fixed { delay: Duration::from_micros(micros), siblings };
         (format!("fixed, {micros} us"), delay)
     });
     [("adaptive".to_owned(), CommitDelay::Adaptive), ("none".to_owned(), CommitDelay::None)]
@@ -54,7 +54,8 @@ fn delays() -> impl Iterator<Item = (String, CommitDelay)> {
 
 fn compare(title: &str, options: &Options, load: impl Fn(&Wal) -> Turn) {
     let (dir, load) = (scratch(), &load);
-    let contenders = delays().map(|(name, delay)| {
+    // Alone, a fixed delay is shown as it is with no sibling rule, which is what it would cost.
+    let contenders = delays(u32::from(!title.ends_with("threads: 1."))).map(|(name, delay)| {
         let wal = options.clone().commit_delay(delay).open(dir.path().join(&name)).expect("open");
         contender(&name, move || on_log(&wal, || load(&wal)))
     });

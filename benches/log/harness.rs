@@ -47,12 +47,16 @@ pub fn is_selected(title: &str) -> bool {
 pub struct Outcome(pub Vec<(String, Vec<Turn>)>);
 
 impl Outcome {
-    /// Round zero warms up, and each round starts with a different contender.
+    /// Round zero warms up, and each round has an order of its own.
     pub fn of(rounds: usize, mut contenders: Vec<Contender<'_>>) -> Outcome {
         let count = contenders.len();
         let mut turns = vec![Vec::new(); count];
         for round in 0..=rounds {
-            for index in (0..count).map(|step| (step + round) % count) {
+            let mut order: Vec<usize> = (0..count).collect();
+            fastrand::shuffle(&mut order);
+            for index in order {
+                // Lets the last contender's background work end.
+                thread::sleep(Duration::from_millis(10));
                 let turn = contenders[index].1();
                 turns[index].extend((round > 0).then_some(turn));
             }

@@ -52,7 +52,8 @@ pub fn open(name: &str, dir: &Path, bulk: bool) -> Box<dyn Log> {
                 next: 0.into(),
             })
         }
-        _ => Box::new(ByHand::new(dir)),
+        _ if bulk => Box::new(ByHand::new(dir)),
+        _ => Box::new(ByHand::recycled(dir)),
     }
 }
 
@@ -105,6 +106,7 @@ pub fn raft_engine(dir: &Path, prefill: bool) -> Engine {
         batch_compression_threshold: ReadableSize(0),
         target_file_size: ReadableSize::mb(64),
         purge_threshold: ReadableSize::mb(256),
+        recovery_read_block_size: ReadableSize::mb(1),
         enable_log_recycle: true,
         prefill_for_recycle: prefill,
         ..Default::default()
@@ -161,5 +163,9 @@ impl Log for ByHand {
 
     fn flush(&self) {
         ByHand::flush(self);
+    }
+
+    fn tidy(&self) {
+        self.rewind();
     }
 }

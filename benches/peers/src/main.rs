@@ -26,10 +26,12 @@ use harness::{
 use logs::NAMES;
 
 /// pagewal comes first and the bare device last.
-fn print(title: &str, outcome: &Outcome) {
+fn print(title: &str, outcome: &Outcome, same_work_as_device: bool) {
     let device = outcome.0.len() - 1;
     outcome.print(title, outcome.fastest(1..device));
-    println!("  pagewal reaches {:.2} of the bare device", outcome.ratio(0, device)[1]);
+    if same_work_as_device {
+        println!("  pagewal reaches {:.2} of the bare device", outcome.ratio(0, device)[1]);
+    }
 }
 
 fn commits(title: &str, size: usize, threads: usize) -> Outcome {
@@ -53,7 +55,7 @@ fn commits(title: &str, size: usize, threads: usize) -> Outcome {
         for_a_while(1, TURN, || device.commit())
     }));
     let outcome = Outcome::of(if threads == 1 { 21 } else { 9 }, contenders);
-    print(title, &outcome);
+    print(title, &outcome, threads == 1);
     outcome
 }
 
@@ -75,7 +77,7 @@ fn appends(title: &str, threads: usize) {
         let device = Device::allocated(dir.path(), DEVICE_BYTES);
         once(DEVICE_BYTES / 128, || device.fill())
     }));
-    print(title, &Outcome::of(5, contenders));
+    print(title, &Outcome::of(5, contenders), true);
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::logs::Log;
 
@@ -54,6 +55,8 @@ pub struct Rocks {
     db: Handle,
     /// Write options without and with a sync.
     modes: [Handle; 2],
+    /// Bytes in the current log file.
+    logged: AtomicUsize,
 }
 
 // SAFETY: a database may be used from many threads, and the write options are only read.
@@ -74,7 +77,7 @@ impl Rocks {
             rocksdb_writeoptions_set_sync(modes[1], 1);
             let db = checked(|error| rocksdb_open(options, path.as_ptr(), error));
             rocksdb_options_destroy(options);
-            Rocks { db, modes }
+            Rocks { db, modes, logged: AtomicUsize::new(0) }
         };
         for _ in 0..if bulk { 0 } else { 2 } {
             (0..64).for_each(|_| rocks.append(&[1; 1 << 20]));
@@ -96,6 +99,7 @@ impl Rocks {
 
     /// Goes to the log and not to the memtable.
     fn log(&self, data: &[u8], sync: bool) {
+        self.logged.fetch_add(data.len(), Relaxed);
         // SAFETY: the batch is live, and copies the bytes.
         self.write(sync, |batch| unsafe {
             rocksdb_writebatch_put_log_data(batch, data.as_ptr(), data.len())
@@ -117,8 +121,13 @@ impl Log for Rocks {
         self.log(data, true);
     }
 
-    /// Flushing a memtable with something in it moves the log on to a recycled file.
+    /// Flushing a memtable with something in it moves the log on to a recycled file. The old one
+    /// may be cut to what was written, so that waits until it is mostly used.
     fn tidy(&self) {
+        if self.logged.load(Relaxed) < 40 << 20 {
+            return;
+        }
+        self.logged.store(0, Relaxed);
         let options = rocksdb_flushoptions_create();
         // SAFETY: the handles are live, the batch copies the bytes, and the options are not used again.
         unsafe {
