@@ -18,6 +18,16 @@ pub fn extend(crc: u32, data: &[u8]) -> u32 {
     by_library(crc, data)
 }
 
+/// [`extend`] for bytes that are in registers. Storing fields and loading them as words would stall.
+#[inline(always)]
+pub fn extend_by<const N: usize>(crc: u32, data: [u8; N]) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(crc) = x86::extend(crc, &data) {
+        return crc;
+    }
+    by_library(crc, &std::hint::black_box(data))
+}
+
 fn by_library(crc: u32, data: &[u8]) -> u32 {
     if crc == 0 {
         return crc_fast::crc32_iscsi(data);

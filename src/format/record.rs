@@ -90,8 +90,10 @@ impl Codec {
 
     #[inline(always)]
     fn checksum(self, lsn: Lsn, raw: &Raw) -> u32 {
-        let fields = &bytemuck::bytes_of(raw)[span_of!(Raw, len..header_crc)];
-        crc::extend(crc::extend(self.id_crc, &Le64::new(lsn).0), fields)
+        let mut covered = [0; 8 + offset_of!(Raw, header_crc)];
+        covered[..8].copy_from_slice(&Le64::new(lsn).0);
+        covered[8..].copy_from_slice(&bytemuck::bytes_of(raw)[span_of!(Raw, len..header_crc)]);
+        crc::extend_by(self.id_crc, covered)
     }
 
     #[inline(always)]

@@ -19,6 +19,8 @@ use crate::wait::primitives::{AtomicLsn, AtomicU64, Shadow};
 
 const LANES: usize = if cfg!(pagewal_loom) { 2 } else { 64 };
 const FREE: u64 = u64::MAX;
+/// Whoever loses a race for the head stands back, so that the winner keeps it in its cache.
+const BACKOFF_SPINS: u32 = if cfg!(pagewal_loom) { 0 } else { 128 };
 
 // The head is one word, a position above these flags, so that they change with it atomically.
 /// No more appends.
@@ -193,6 +195,7 @@ impl Ring {
             match self.head.compare_exchange(word, wanted, AcqRel, Acquire) {
                 Ok(_) => {
                     let (end, woke) = (position(wanted), word & !wanted & DOZING != 0);
+                    self.memory.prefetch(end);
                     return Ok(Reservation {
                         ring: self,
                         lane,
@@ -203,8 +206,9 @@ impl Ring {
                         cursor: start,
                     });
                 }
-                Err(current) => word = current,
+                Err(_) => (0..BACKOFF_SPINS).for_each(|_| std::hint::spin_loop()),
             }
+            word = self.head.load(Acquire);
             wanted = next(word).inspect_err(|_| lane.start.store(FREE, Release))?;
             lane.start.store(position(word).into(), Release);
         }
@@ -370,6 +374,28 @@ impl Memory {
         assert!(size.is_power_of_two());
         let shadow = Shadow::new(size);
         Memory { base: NonNull::from(&mut *buffer).cast(), size, _owner: buffer, shadow }
+    }
+
+    /// Fetches what the appends after the one that ends at `end` will fill. Taking a lane waits for
+    /// the last append's stores, and so for every cache miss among them.
+    #[inline(always)]
+    fn prefetch(&self, _end: Lsn) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("sse4.2") {
+            let ahead =
+                self.base.as_ptr().wrapping_add(_end.plus(1024).offset_in(self.size) as usize);
+            // SAFETY: a prefetch changes nothing and never faults, whatever its address. Every
+            // processor with SSE 4.2 has this one, or skips it.
+            unsafe {
+                std::arch::asm!(
+                    "prefetchw [{0}]",
+                    "prefetchw [{0} + 64]",
+                    "prefetchw [{0} + 128]",
+                    in(reg) ahead,
+                    options(readonly, nostack, preserves_flags),
+                );
+            }
+        }
     }
 
     /// # Safety
