@@ -18,16 +18,18 @@ pub fn all() {
     let plain = Options::new();
     for threads in [1, 4, 16, 64] {
         let title = format!("delay, threads: {threads}.");
-        run(&title, |title| compare(title, &plain, |wal| steady(wal, threads, TURN)));
+        // Alone, a fixed delay is shown with no sibling rule, which is what it would cost.
+        let siblings = u32::from(threads > 1);
+        run(&title, |title| compare(title, (&plain, siblings), |wal| steady(wal, threads, TURN)));
     }
     for micros in [200, 2000] {
         let title = format!("delay, 16 threads that think up to {micros} us");
-        run(&title, |title| compare(title, &plain, |wal| thinking(wal, micros)));
+        run(&title, |title| compare(title, (&plain, 1), |wal| thinking(wal, micros)));
     }
-    run("delay, jumping between 1 and 64 threads", |title| compare(title, &plain, jumping));
-    run("delay, 16 threads beside two CPU hogs", |title| compare(title, &plain, beside_hogs));
+    run("delay, jumping between 1 and 64 threads", |title| compare(title, (&plain, 1), jumping));
+    run("delay, 16 threads beside two CPU hogs", |title| compare(title, (&plain, 1), beside_hogs));
     run("delay, 16 threads on a device that takes 5 ms more", |title| {
-        compare(title, &Options::new().sync_method(Slow), |wal| steady(wal, 16, 2 * TURN));
+        compare(title, (&Options::new().sync_method(Slow), 1), |wal| steady(wal, 16, 2 * TURN));
     });
     run("delay, 16 threads in the first second of a new log", |title| {
         let first_second = |options: Options| {
@@ -52,14 +54,13 @@ fn delays(siblings: u32) -> impl Iterator<Item = (String, CommitDelay)> {
         .chain(fixed)
 }
 
-fn compare(title: &str, options: &Options, load: impl Fn(&Wal) -> Turn) {
+fn compare(title: &str, (options, siblings): (&Options, u32), load: impl Fn(&Wal) -> Turn) {
     let (dir, load) = (scratch(), &load);
-    // Alone, a fixed delay is shown as it is with no sibling rule, which is what it would cost.
-    let contenders = delays(u32::from(!title.ends_with("threads: 1."))).map(|(name, delay)| {
+    let contenders = delays(siblings).map(|(name, delay)| {
         let wal = options.clone().commit_delay(delay).open(dir.path().join(&name)).expect("open");
         contender(&name, move || on_log(&wal, || load(&wal)))
     });
-    print(title, Outcome::of(9, contenders.collect()));
+    print(title, Outcome::of(15, contenders.collect()));
 }
 
 fn print(title: &str, outcome: Outcome) {

@@ -9,9 +9,9 @@ use std::{hint, io, process, thread};
 
 use super::{Event, Join, Moment, Next, Scheduler, Task, Ticket};
 
-/// From this many committers to a core, taking turns costs less processor time than having the
-/// kernel put each to sleep and wake it. With fewer it would only burn an idle core.
-const CROWD_PER_CORE: u32 = 12;
+/// From this many committers to a core, taking turns is quicker than having the kernel put each
+/// to sleep and wake it. With fewer it would only burn an idle core.
+const CROWD_PER_CORE: u32 = 6;
 const MOST_YIELDS: u32 = 16;
 /// A yield that takes this long has handed a time slice to a thread that is not committing.
 const SLOW_YIELD: Duration = Duration::from_millis(2);

@@ -14,7 +14,8 @@ const MOST_SKIPPED_ROUNDS: u32 = 32;
 #[non_exhaustive]
 pub enum CommitDelay {
     /// Waits for as many committers as the last sync kept waiting, but only for as long as a sync
-    /// usually takes, or up to three times that while they keep arriving. A lone committer never waits.
+    /// usually takes, or up to three times that while they keep arriving. It backs off while waiting
+    /// does not pay, and a lone committer never waits.
     #[default]
     Adaptive,
     /// Never waits. Those who arrive during a sync still share the next.
@@ -40,10 +41,11 @@ pub struct Pacer {
     arrived: u32,
     /// The deadline moves no further than this.
     latest: Moment,
+    last_end: Moment,
     recent: [Duration; 5],
     /// Their median, capped.
     typical: Duration,
-    /// Rounds still to start at once, after a wait that brought nobody.
+    /// Rounds still to start at once, after a wait that did not pay.
     skip: u32,
     next_skip: u32,
 }
@@ -57,6 +59,7 @@ impl Pacer {
             held: None,
             arrived: 0,
             latest: Moment::ZERO,
+            last_end: Moment::ZERO,
             recent: Default::default(),
             typical: Duration::ZERO,
             skip: 0,
@@ -92,21 +95,26 @@ impl Pacer {
     }
 
     pub fn finish_round(&mut self, covered: u32, waiting: u32, time: Range<Moment>) {
-        self.crowd = covered + waiting;
+        let expected = std::mem::replace(&mut self.crowd, covered + waiting);
+        let with_wait = time.end.saturating_sub(std::mem::replace(&mut self.last_end, time.end));
+        let sync = time.end.saturating_sub(time.start);
         self.deadline = None;
         if self.delay != CommitDelay::Adaptive {
             return;
         }
         match self.held.take() {
-            Some(before) if covered <= before => {
+            // A wait pays if the crowd came, and more commits a second than without it.
+            Some(before) if covered >= expected && sync * covered > with_wait * before => {
+                self.next_skip = self.next_skip.div_ceil(2);
+            }
+            Some(_) => {
                 self.skip = self.next_skip;
                 self.next_skip = (self.next_skip * 2).min(MOST_SKIPPED_ROUNDS);
             }
-            Some(_) => self.next_skip = 1,
             None => self.skip = self.skip.saturating_sub(1),
         }
         self.recent.rotate_left(1);
-        self.recent[0] = time.end.saturating_sub(time.start);
+        self.recent[0] = sync;
         if self.skip == 0 {
             let mut sorted = self.recent;
             sorted.sort_unstable();
@@ -149,6 +157,23 @@ mod tests {
             .map(|waiting| pacer.hold_until(waiting, micros(1090 + 10 * u64::from(waiting))));
         assert_eq!(deadlines.last(), Some(Some(micros(1300))));
         assert_eq!(pacer.hold_until(21, micros(1300)), None);
+    }
+
+    #[test]
+    fn waiting_goes_on_only_if_the_crowd_came_and_raised_the_rate() {
+        // Of 8 who are expected: how many were there, how many came in all, and after how long.
+        for (before, covered, wait, pays) in
+            [(4, 8, 90, true), (4, 7, 10, false), (6, 8, 90, false)]
+        {
+            let mut pacer = warmed_up(8);
+            assert!(pacer.hold_until(before, micros(1001)).is_some());
+            pacer.finish_round(covered, 0, micros(1000 + wait)..micros(1100 + wait));
+            assert_eq!(
+                pacer.hold_until(1, micros(1101 + wait)).is_some(),
+                pays,
+                "{before} {covered}"
+            );
+        }
     }
 
     #[test]

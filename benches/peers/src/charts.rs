@@ -46,7 +46,7 @@ pub fn draw(
         .margin(16)
         .x_label_area_size(44)
         .y_label_area_size(60)
-        .build_cartesian_2d(-0.1..4.1, if is_linear { 0.0 } else { -1.0 }..top * 1.08)?;
+        .build_cartesian_2d(-0.1..4.1, if is_linear { 0.0 } else { -1.5 }..top * 1.08)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -70,7 +70,11 @@ pub fn draw(
     }
     chart
         .configure_series_labels()
-        .position(SeriesLabelPosition::UpperLeft)
+        .position(if is_linear {
+            SeriesLabelPosition::UpperLeft
+        } else {
+            SeriesLabelPosition::LowerRight
+        })
         .label_font(("sans-serif", 16))
         .background_style(WHITE)
         .draw()?;
