@@ -19,7 +19,11 @@ pub fn all() {
         run(&format!("128 B appends, threads: {threads}."), |title| appends(title, threads));
     }
     run("64 KiB appends", bandwidth);
-    run("64 KiB replay, past the cache", replay);
+    for gibibytes in [1, 10] {
+        run(&format!("64 KiB replay of {gibibytes} GiB, past the cache"), |title| {
+            replay(title, gibibytes)
+        });
+    }
 }
 
 fn commits(title: &str, threads: usize) {
@@ -98,14 +102,14 @@ fn bandwidth(title: &str) {
         contender("pagewal, growing", growing),
         contender("pagewal, recycling", || once(count, || fill(&recycling, &record, checkpoint))),
     ];
-    Outcome::of(7, contenders).print(title, 0);
+    Outcome::of(15, contenders).print(title, 0);
 }
 
-fn replay(title: &str) {
-    let (dir, count) = (scratch(), BULK_BYTES / LARGE as u64);
-    let (device, path) = (Device::filled(dir.path(), BULK_BYTES), dir.path().join("log"));
-    let wal = Wal::open(&path).expect("open");
-    fill(&wal, &random_bytes(LARGE), || {});
+fn replay(title: &str, gibibytes: u64) {
+    let (dir, count) = (scratch(), (gibibytes << 30) / LARGE as u64);
+    let (device, path) = (Device::filled(dir.path(), gibibytes << 30), dir.path().join("log"));
+    let (wal, record) = (Wal::open(&path).expect("open"), random_bytes(LARGE));
+    (0..count).for_each(|_| _ = wal.append(&record).expect("append"));
     if !wal.io_mode().direct {
         return println!("\n{title}: not run, because there is no direct I/O here");
     }
@@ -126,5 +130,5 @@ fn replay(title: &str) {
         contender("pagewal, replay", replay),
         contender("pagewal, verify", || once(count, verify)),
     ];
-    Outcome::of(9, contenders).print(title, 0);
+    Outcome::of(if gibibytes == 1 { 21 } else { 5 }, contenders).print(title, 0);
 }

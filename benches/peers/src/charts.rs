@@ -39,14 +39,15 @@ pub fn draw(
         rows.iter().map(point).collect()
     };
     let top = (0..NAMES.len()).flat_map(line).map(|(_, value)| value).fold(0.0, f64::max);
-    let area = SVGBackend::new(path, (760, 420)).into_drawing_area();
+    let area = SVGBackend::new(path, (860, 420)).into_drawing_area();
     area.fill(&WHITE)?;
-    let mut chart = ChartBuilder::on(&area)
+    let (plot, legend) = area.split_horizontally(690);
+    let mut chart = ChartBuilder::on(&plot)
         .caption(title, ("sans-serif", 22))
         .margin(16)
         .x_label_area_size(44)
         .y_label_area_size(60)
-        .build_cartesian_2d(-0.1..4.1, if is_linear { 0.0 } else { -1.5 }..top * 1.08)?;
+        .build_cartesian_2d(-0.1..4.1, if is_linear { 0.0 } else { -1.0 }..top * 1.08)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -63,20 +64,10 @@ pub fn draw(
         .draw()?;
     for (log, (name, colour)) in NAMES.into_iter().zip(COLOURS).enumerate() {
         let style = colour.filled().stroke_width(if log == 0 { 4 } else { 2 });
-        chart
-            .draw_series(LineSeries::new(line(log), style).point_size(3))?
-            .label(name)
-            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        chart.draw_series(LineSeries::new(line(log), style).point_size(3))?;
+        let y = 60 + 24 * log as i32;
+        legend.draw(&PathElement::new([(0, y + 6), (20, y + 6)], style))?;
+        legend.draw(&Text::new(name, (28, y), ("sans-serif", 16)))?;
     }
-    chart
-        .configure_series_labels()
-        .position(if is_linear {
-            SeriesLabelPosition::UpperLeft
-        } else {
-            SeriesLabelPosition::LowerRight
-        })
-        .label_font(("sans-serif", 16))
-        .background_style(WHITE)
-        .draw()?;
     Ok(area.present()?)
 }

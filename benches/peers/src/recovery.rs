@@ -47,7 +47,7 @@ pub fn replay(title: &str) {
         contender("pagewal", || cold(ours.path(), &replay)),
         contender("raft-engine", || cold(theirs.path(), &recover)),
     ];
-    Outcome::of(5, contenders).print(title, 1);
+    Outcome::of(11, contenders).print(title, 1);
 }
 
 /// The child's part: adds `mebibytes` to the log, and dies without closing it.
@@ -77,12 +77,13 @@ pub fn open_after_kill(title: &str) {
         let dir = scratch();
         grow(dir.path(), gibibytes << 10);
         contender(&format!("pagewal, {gibibytes} GiB"), move || {
-            grow(dir.path(), 40);
+            // The work depends on where in a segment, and how far past the mark, the log ends.
+            grow(dir.path(), fastrand::u64(32..48));
             let opened = std::sync::OnceLock::new();
             let turn = once(1, || _ = opened.set(Wal::open(&dir).expect("open")));
             assert!(!opened.get().expect("opened").recovery().clean);
             turn
         })
     });
-    Outcome::of(9, contenders.into()).print(title, 0);
+    Outcome::of(41, contenders.into()).print(title, 0);
 }
