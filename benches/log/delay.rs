@@ -40,7 +40,7 @@ pub fn all() {
         };
         let contenders = delays(1)
             .map(|(name, delay)| contender(&name, first_second(plain.clone().commit_delay(delay))));
-        print(title, Outcome::of(3, contenders.collect()));
+        print(title, Outcome::of(7, contenders.collect()));
     });
 }
 

@@ -95,7 +95,7 @@ impl Outcome {
             let [low, ratio, high] = self.ratio(index, base);
             let [p50, p99, p999] = [0, 1, 2].map(|at| cell(&|turn| turn.latency[at], 0));
             println!(
-                "  {name:<36}{:>10}{:>22}{p50:>8}{p99:>8}{p999:>8}{:>8}{:>8}{:>9}",
+                "  {name:<36}{:>10}{:>22}{p50:>8}{p99:>8}{p999:>8}{:>8} {:>7}{:>9}",
                 cell(&|turn| turn.per_second, 0),
                 format!("{ratio:.2} ({low:.2}-{high:.2})"),
                 cell(&|turn| turn.cpu_micros_each, 2),

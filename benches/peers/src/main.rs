@@ -61,7 +61,7 @@ fn commits(title: &str, size: usize, threads: usize) -> Outcome {
 
 /// Each turn has a new log. okaywal is left out: it cannot append without a sync.
 fn appends(title: &str, threads: usize) {
-    const DEVICE_BYTES: u64 = 128 << 20;
+    const DEVICE_BYTES: u64 = 1 << 30;
     let record = &random_bytes(128);
     let turn = |name| {
         let dir = scratch();

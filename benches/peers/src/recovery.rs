@@ -76,7 +76,9 @@ pub fn open_after_kill(title: &str) {
     let contenders = [1, 10].map(|gibibytes| {
         let dir = scratch();
         grow(dir.path(), gibibytes << 10);
+        let end = pagewal::inspect::open(&dir).expect("inspect").end_lsn();
         contender(&format!("pagewal, {gibibytes} GiB"), move || {
+            pagewal::offline::truncate(&dir, end).expect("truncate");
             // The work depends on where in a segment, and how far past the mark, the log ends.
             grow(dir.path(), fastrand::u64(32..48));
             let opened = std::sync::OnceLock::new();
