@@ -114,7 +114,8 @@ impl Options {
     ///
     /// Use it on a drive that may garble a block when power fails during its rewrite. Each flush
     /// then takes a block of space at least. Turning it on for a log written without it, or
-    /// truncating, rewrites one block once. It needs a file system with true direct reads.
+    /// truncating, rewrites one block once. It needs true direct reads, which only Linux and
+    /// Windows have.
     pub fn pad_flushes(mut self, pad: bool) -> Options {
         self.settings.pad_flushes = pad;
         self
@@ -174,7 +175,11 @@ impl Options {
         {
             format!("`commit_delay` is {commit_delay:?}; use one second or less")
         } else {
-            return self.settings.sync_method.check_supported();
+            let method = &self.settings.sync_method;
+            return method.check_supported().map_err(|cause| {
+                let message = format!("cannot use the sync method {}: {cause}", method.name());
+                Error::new(ErrorKind::Unsupported, message)
+            });
         };
         Err(Error::new(ErrorKind::InvalidOptions, message))
     }

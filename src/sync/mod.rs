@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 pub use builtin::Method;
 
-use crate::error::Result;
 use crate::vfs::{File, WriteThrough};
 
 /// A way to make written records durable.
@@ -74,8 +73,9 @@ pub trait SyncMethod: Debug + Send + Sync + 'static {
     /// Called before a log is opened.
     ///
     /// # Errors
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the method cannot work here.
-    fn check_supported(&self) -> Result<()> {
+    /// Why the method cannot work here. The open then fails with that text, as
+    /// [`Unsupported`](crate::ErrorKind::Unsupported).
+    fn check_supported(&self) -> io::Result<()> {
         Ok(())
     }
 }
@@ -99,7 +99,7 @@ macro_rules! forward {
             fn write_through(&self) -> Option<WriteThrough> {
                 (**self).write_through()
             }
-            fn check_supported(&self) -> Result<()> {
+            fn check_supported(&self) -> io::Result<()> {
                 (**self).check_supported()
             }
         }

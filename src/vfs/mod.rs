@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub(crate) use buffer::AlignedBuf;
 pub use dir::Dir;
 pub use os::OsVfs;
+pub(crate) use os::{PLATFORM, Platform};
 
 use crate::wait::{Scheduler, Threads};
 
@@ -92,7 +93,7 @@ pub struct OpenMode {
     pub create: bool,
     /// Bypass the page cache. Addresses, offsets and lengths must then be aligned.
     pub direct: bool,
-    /// Make each write durable before it returns.
+    /// Sync each write before it returns.
     pub write_through: Option<WriteThrough>,
 }
 
@@ -106,13 +107,14 @@ impl OpenMode {
     pub const CREATE: OpenMode = OpenMode { create: true, ..OpenMode::WRITE };
 }
 
-/// A flag that makes each write durable by itself. It does nothing for earlier writes.
+/// A flag that syncs each write by itself. It does nothing for earlier writes, and on macOS and
+/// Windows it may stop at the drive's cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WriteThrough {
     /// `O_DSYNC`, or `FILE_FLAG_WRITE_THROUGH` on Windows.
     Data,
-    /// `O_SYNC`.
+    /// `O_SYNC`. On Windows it is the same as [`Data`](Self::Data).
     DataAndMetadata,
 }
 
@@ -120,8 +122,8 @@ pub enum WriteThrough {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SyncKind {
-    /// The cheapest call that takes overwritten data through the drive's cache: `fdatasync` where
-    /// there is one, and the same as [`Full`](Self::Full) elsewhere.
+    /// The cheapest call that takes overwritten data through the drive's cache: `fdatasync` on
+    /// Linux and FreeBSD, a data-only flush on NTFS, and the same as [`Full`](Self::Full) elsewhere.
     Data,
     /// The strongest call, which takes data and metadata through the drive's cache: `fsync`,
     /// `F_FULLFSYNC` on macOS, `FlushFileBuffers` on Windows.

@@ -27,16 +27,26 @@ pub fn write_all<const N: usize>(
             }
             skip = skip.saturating_sub(buf.len());
         }
+        slices[..count].iter().for_each(|slice| check_aligned(slice, offset + done as u64, align));
         file.write_at(&slices[..count], offset + done as u64)
     })
 }
 
 /// Fills `buf` from `offset`. Past the end of the file it fails with `UnexpectedEof`.
 pub fn read_all(file: &dyn File, buf: &mut [u8], offset: u64, align: u64) -> io::Result<()> {
-    repeat(buf.len(), align, |done| match file.read_at(&mut buf[done..], offset + done as u64)? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        count => Ok(count),
+    repeat(buf.len(), align, |done| {
+        check_aligned(&buf[done..], offset + done as u64, align);
+        match file.read_at(&mut buf[done..], offset + done as u64)? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => Ok(count),
+        }
     })
+}
+
+/// Some systems take a misaligned request, and others' refusal would pass for a lack of direct I/O.
+fn check_aligned(buf: &[u8], offset: u64, align: u64) {
+    let (address, len) = (buf.as_ptr().addr() as u64, buf.len() as u64);
+    debug_assert!((address | len | offset).is_multiple_of(align), "a direct request is misaligned");
 }
 
 fn repeat(
@@ -58,4 +68,28 @@ fn repeat(
         }
     }
     Ok(())
+}
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::vfs::{AlignedBuf, OpenMode, OsVfs, Vfs};
+
+    #[test]
+    fn a_misaligned_address_length_or_offset_is_caught_where_the_system_would_take_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = OsVfs.open(&dir.path().join("file"), OpenMode::CREATE).unwrap();
+        let mut memory = AlignedBuf::new(1024, 512).unwrap();
+        for (range, offset, is_caught) in
+            [(0..1024, 0, false), (1..513, 0, true), (0..513, 0, true), (0..512, 1, true)]
+        {
+            let buf = &mut memory[range];
+            let write = || write_all(&*file, [buf], offset, 512).unwrap_or(());
+            assert_eq!(catch_unwind(AssertUnwindSafe(write)).is_err(), is_caught);
+            let read = || read_all(&*file, buf, offset, 512).unwrap_or(());
+            assert_eq!(catch_unwind(AssertUnwindSafe(read)).is_err(), is_caught);
+        }
+    }
 }

@@ -246,6 +246,7 @@ impl Ring {
 }
 
 /// A thread keeps to the lane that it last found free, so that the lane stays in its cache.
+#[allow(clippy::missing_const_for_thread_local, reason = "a false alarm on some targets")]
 mod usual_lane {
     use std::cell::Cell;
 

@@ -78,7 +78,9 @@ fn a_commit_gets_past_the_drives_cache_exactly_if_its_method_says_so() {
                 assert_eq!(mode.guarantee, method.guarantee());
                 assert_eq!(mode.to_string().contains("not durable"), !is_durable);
                 rig.cut(wal);
-                let expected = if is_durable { vec![a] } else { Vec::new() };
+                // After writes that only freed ring space, these make a real sync.
+                let was_synced = method.write_through().is_some() && size > RING;
+                let expected = if is_durable || was_synced { vec![a] } else { Vec::new() };
                 assert_eq!(replayed(&rig.open()), expected, "{mode}, {size} bytes");
             }
         }

@@ -1,5 +1,7 @@
 //! Sizes at every boundary, and lengths that would exhaust memory.
 
+#![allow(clippy::missing_const_for_thread_local, reason = "a false alarm on some targets")]
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 

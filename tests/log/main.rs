@@ -21,6 +21,7 @@ mod observing;
 mod offline;
 mod reading;
 mod retention;
+mod sharing;
 mod spy;
 mod support;
 mod sync_methods;

@@ -47,6 +47,18 @@ fn an_unknown_name_is_refused_with_the_list_of_methods() {
 }
 
 #[test]
+fn a_method_that_the_platform_lacks_is_refused_with_those_that_it_has() {
+    let lacking = if cfg!(target_os = "linux") { "fsync_writethrough" } else { "sync_file_range" };
+    let mut words: Vec<&str> = Method::available().iter().map(|method| method.name()).collect();
+    words.push(lacking);
+    let dir = temp_dir();
+    let opened =
+        small().sync_method(lacking.parse::<Method>().unwrap()).open(dir.path().join("log"));
+    assert_fails(opened, ErrorKind::Unsupported, &words);
+    assert!(!dir.path().join("log").exists());
+}
+
+#[test]
 fn io_mode_reports_the_method_and_its_guarantee() {
     let dir = temp_dir();
     for &method in Method::available() {

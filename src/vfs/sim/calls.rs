@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::inode::{PAGE, SECTOR};
 use super::tree::{Node, SharedInode, normal};
 use super::{Call, Fault, Op, SimDisk, State};
-use crate::vfs::{Blocks, File, OpenMode, SyncKind, Vfs};
+use crate::vfs::{Blocks, File, OpenMode, PLATFORM, SyncKind, Vfs};
 use crate::wait::{Scheduler, Threads};
 
 const CALL_TIME: Duration = Duration::from_micros(100);
@@ -262,7 +262,10 @@ impl File for SimFile {
             }
             match fault {
                 _ if self.mode.write_through.is_none() || len == 0 => {}
-                None | Some(Fault::Short) => inode.write_through(),
+                None | Some(Fault::Short) if PLATFORM.has_true_write_through() => {
+                    inode.write_through()
+                }
+                None | Some(Fault::Short) => inode.write_back(),
                 Some(Fault::Io | Fault::NoSpace) => inode.fail_sync(&mut state.rng),
                 Some(_) => {}
             }
@@ -292,6 +295,7 @@ impl File for SimFile {
             match (fault, kind) {
                 (Some(Fault::Io | Fault::NoSpace), _) => inode.fail_sync(&mut state.rng),
                 _ if !state.completes(fault) => {}
+                (_, SyncKind::Fsync) if !PLATFORM.has_true_fsync() => inode.write_back(),
                 (_, SyncKind::Data | SyncKind::Full | SyncKind::Fsync) => inode.sync(changes),
                 (_, SyncKind::Ordering | SyncKind::Range { .. }) => inode.write_back(),
             }

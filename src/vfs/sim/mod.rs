@@ -3,7 +3,8 @@
 //! [`SimDisk`] is a [`Vfs`](crate::vfs::Vfs) in memory that promises only what POSIX does. At a
 //! power cut it keeps any subset of unsynced sectors and directory changes, whether they were in
 //! the page cache or the drive's. It also takes over the log's clock, randomness and background
-//! work, so that one seed replays a whole run.
+//! work, so that one seed replays a whole run. A sync or flag that stops at the drive's cache on the
+//! platform does so here too.
 //!
 //! ```
 //! use pagewal::Options;

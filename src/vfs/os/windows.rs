@@ -1,0 +1,122 @@
+//! Windows. `std` opens every file with all three kinds of sharing, so a segment can be renamed or
+//! removed while a reader has it open.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::fs::{File, OpenOptions};
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::windows::fs::{FileExt, OpenOptionsExt};
+use std::os::windows::io::AsRawHandle;
+use std::path::Path;
+use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
+
+use windows_sys::Win32::Foundation::{HANDLE, NTSTATUS, RtlNtStatusToDosError, STATUS_SUCCESS};
+use windows_sys::Win32::Storage::FileSystem::{
+    FILE_APPEND_DATA, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_NO_BUFFERING, FILE_FLAG_WRITE_THROUGH,
+    FILE_READ_ATTRIBUTES, FILE_STORAGE_INFO, FileStorageInfo, GetFileInformationByHandleEx,
+    GetVolumeInformationByHandleW,
+};
+use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
+use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
+use windows_sys::{s, w};
+
+use super::rules::{Platform, SyncCall};
+use crate::vfs::{Blocks, OpenMode};
+
+pub const PLATFORM: Platform = Platform::Windows;
+
+const MEMORY_PAGE: u64 = 4096;
+const FLUSH_FLAGS_FILE_DATA_SYNC_ONLY: u32 = 4;
+
+type FlushEx =
+    unsafe extern "system" fn(HANDLE, u32, *const c_void, u32, *mut IO_STATUS_BLOCK) -> NTSTATUS;
+
+/// Looked up, because a static import of a function that is missing ends the process.
+static FLUSH_EX: LazyLock<Option<FlushEx>> = LazyLock::new(|| {
+    // SAFETY: both names end in a zero, and ntdll stays loaded for the life of every process.
+    let found =
+        unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll.dll")), s!("NtFlushBuffersFileEx")) }?;
+    // SAFETY: that is its documented signature.
+    Some(unsafe { std::mem::transmute::<unsafe extern "system" fn() -> isize, FlushEx>(found) })
+});
+
+pub fn open(mut options: OpenOptions, path: &Path, mode: OpenMode) -> io::Result<File> {
+    let through = mode.write_through.map_or(0, |_| FILE_FLAG_WRITE_THROUGH);
+    let direct = if mode.direct { FILE_FLAG_NO_BUFFERING } else { 0 };
+    options.custom_flags(through | direct).open(path)
+}
+
+/// A flush needs the right to write or to append. In the root of a drive, users have only the
+/// second, which for a directory is the right to make another.
+pub fn open_dir(dir: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
+    options
+        .open(dir)
+        .or_else(|error| options.access_mode(FILE_APPEND_DATA).open(dir).or(Err(error)))
+}
+
+pub fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.seek_read(buf, offset)
+}
+
+pub fn write_at(file: &File, buf: &[u8], offset: u64) -> io::Result<usize> {
+    file.seek_write(buf, offset)
+}
+
+/// `WriteFileGather` works only unbuffered and overlapped, a memory page at a time.
+pub fn write_vectored_at(_: &File, _: &[IoSlice<'_>], _: u64) -> Option<io::Result<usize>> {
+    None
+}
+
+/// Moving the end of a file reserves its clusters, unless it is compressed or sparse.
+pub fn allocate(file: &File, growth: Range<u64>) -> io::Result<()> {
+    file.set_len(growth.end)
+}
+
+/// The data-only flush is documented for NTFS alone.
+pub fn has_data_sync(file: &File) -> bool {
+    let (handle, mut name) = (file.as_raw_handle(), [0; 16]);
+    let (to, room, none) = (name.as_mut_ptr(), name.len() as u32, null_mut());
+    // SAFETY: `file` keeps the handle open, `to` has room for `room` characters, and the other
+    // outputs are optional.
+    let is_named = || unsafe {
+        GetVolumeInformationByHandleW(handle, null_mut(), 0, none, none, none, to, room)
+    };
+    FLUSH_EX.is_some() && is_named() != 0 && name.into_iter().take(5).eq("NTFS\0".encode_utf16())
+}
+
+pub fn sync(file: &File, call: SyncCall) -> io::Result<()> {
+    match (call, *FLUSH_EX) {
+        (SyncCall::FlushFileBuffers, _) => file.sync_all(),
+        (SyncCall::FlushData, Some(flush)) => {
+            let (handle, mut block) = (file.as_raw_handle(), IO_STATUS_BLOCK::default());
+            // SAFETY: the handle is open and not overlapped, so the call is over when it returns.
+            match unsafe { flush(handle, FLUSH_FLAGS_FILE_DATA_SYNC_ONLY, null(), 0, &mut block) } {
+                STATUS_SUCCESS => Ok(()),
+                status => {
+                    // SAFETY: it takes any number.
+                    let code = unsafe { RtlNtStatusToDosError(status) };
+                    Err(io::Error::from_raw_os_error(code as i32))
+                }
+            }
+        }
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+pub fn blocks(path: &Path) -> io::Result<Blocks> {
+    let mut options = File::options();
+    options.access_mode(FILE_READ_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
+    let (file, mut info) = (options.open(path)?, FILE_STORAGE_INFO::default());
+    let (to, size) = ((&raw mut info).cast(), size_of::<FILE_STORAGE_INFO>() as u32);
+    // SAFETY: `file` keeps the handle open, and `to` points to the structure of this class.
+    let known =
+        unsafe { GetFileInformationByHandleEx(file.as_raw_handle(), FileStorageInfo, to, size) };
+    let sector = info.LogicalBytesPerSector.max(info.PhysicalBytesPerSectorForAtomicity);
+    let sector = (known != 0).then_some(sector.into());
+    Ok(PLATFORM.blocks(MEMORY_PAGE, sector, sector))
+}
