@@ -80,7 +80,7 @@ impl Segments {
             (DirectIo::Never, ..) | (.., Some(_)) => {}
             (_, None, _) => segments.fall_back("the file system has no direct I/O".to_owned())?,
             (_, Some(sector), _) => segments.fall_back(format!(
-                "the sector of {sector} bytes does not fit the page of {}",
+                "its unit, a sector or block of {sector} bytes, does not fit the page of {}",
                 layout.page_size
             ))?,
         }

@@ -12,6 +12,8 @@ use crate::vfs::{File, PLATFORM, Platform, SyncKind, WriteThrough};
 ///
 /// They print as those names and parse from them, in any case and with `-` or `_`. One that the
 /// platform lacks is refused when a log is opened. The default is durable on every platform.
+/// A [`Guarantee`] is that of the call: a file system that sends the drive no flush at all, such as
+/// FreeBSD's UFS, needs a drive whose cache is off or protected.
 ///
 /// ```
 /// use pagewal::sync::{Method, SyncMethod};
@@ -118,7 +120,9 @@ impl SyncMethod for Method {
 
     fn sync_write(&self, file: &dyn File, range: Range<u64>) -> io::Result<()> {
         match self {
-            Method::OpenDatasync | Method::OpenSync => Ok(()),
+            Method::OpenDatasync | Method::OpenSync if PLATFORM.has_checked_write_through() => {
+                Ok(())
+            }
             Method::SyncFileRange => file.sync(SyncKind::Range {
                 offset: range.start,
                 len: range.end.saturating_sub(range.start),

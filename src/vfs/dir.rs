@@ -79,11 +79,14 @@ impl Dir {
         }
         // One that exists may have been made by a process that was killed before this sync. In a
         // parent that cannot be synced, it was not.
-        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
         match self.vfs.sync_dir(&parent.path) {
             Err(e)
                 if exists
-                    && matches!(e.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) =>
+                    && matches!(
+                        e.kind(),
+                        PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported
+                    ) =>
             {
                 Ok(())
             }

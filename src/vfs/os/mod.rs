@@ -71,12 +71,22 @@ impl Vfs for OsVfs {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         let Some(aside) = PLATFORM.name_for_removal(path) else { return fs::remove_file(path) };
-        self.rename(path, &aside)?;
+        // A new name can need space, and a full disk is when a removal matters most.
+        match self.rename(path, &aside) {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                return fs::remove_file(path);
+            }
+            renamed => renamed?,
+        }
         patiently(|| fs::remove_file(&aside)).inspect_err(|_| _ = fs::rename(&aside, path))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let dir = patiently(|| system::open_dir(dir))?;
+        // The log's parent may well be denied, and for good.
+        let dir = patiently(|| match system::open_dir(dir) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Err(error)),
+            opened => opened.map(Ok),
+        })??;
         PLATFORM.sync(SyncKind::Full, false, |call| system::sync(&dir, call))
     }
 
@@ -84,7 +94,7 @@ impl Vfs for OsVfs {
         let mut options = fs::OpenOptions::new();
         options.read(true).write(true).create(true).truncate(false);
         let file = patiently(|| options.open(path))?;
-        file.try_lock()?;
+        patiently(|| Ok(file.try_lock()?))?;
         Ok(Box::new(Lock(file)))
     }
 

@@ -18,7 +18,8 @@ const LARGEST_SECTOR: u64 = 64 << 10;
 const SMALLEST_BLOCK: u64 = 4096;
 
 // Error numbers, spelled out so that they have their own system's value everywhere.
-const FREEBSD_EINVAL: i32 = 22;
+const BSD_EINVAL: i32 = 22;
+const BSD_ENOTTY: i32 = 25;
 /// `ENOTSUP` on macOS, and also `EOPNOTSUPP` on FreeBSD.
 const BSD_ENOTSUP: i32 = 45;
 const ERROR_INVALID_FUNCTION: i32 = 1;
@@ -76,18 +77,14 @@ impl Platform {
             (Linux, SyncKind::Range { offset, len }) => SyncCall::SyncFileRange { offset, len },
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
-        let is_refusal = |error: &io::Error| {
-            let refusals = [ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, ERROR_INVALID_PARAMETER];
-            error.raw_os_error().is_some_and(|code| refusals.contains(&code))
-        };
         match uninterrupted(|| make(call)) {
-            // Windows 10 before 1709 has the function but not the flag.
-            Err(error) if call == SyncCall::FlushData && is_refusal(&error) => {
+            // Older builds of Windows 10 have the function but not the flag.
+            Err(error) if call == SyncCall::FlushData && self.lacks_call(&error) => {
                 make(SyncCall::FlushFileBuffers)
             }
             result => result,
         }
-        .map_err(|error| self.classify(error))
+        .map_err(|error| self.classify_lack(error))
     }
 
     /// Never shrinks a file, which the calls of macOS and Windows would.
@@ -99,13 +96,27 @@ impl Platform {
         if growth.is_empty() {
             return Ok(());
         }
-        uninterrupted(|| make(growth.clone())).map_err(|error| match error.raw_os_error() {
-            // ZFS, before FreeBSD 15.
-            Some(FREEBSD_EINVAL) if self == Platform::FreeBsd => {
-                io::Error::new(io::ErrorKind::Unsupported, error)
+        uninterrupted(|| make(growth.clone())).map_err(|error| self.classify_lack(error))
+    }
+
+    /// Whether a sync or an allocation failed because the file system has no such call.
+    fn lacks_call(self, error: &io::Error) -> bool {
+        let codes = match self {
+            Platform::Apple | Platform::FreeBsd => [BSD_EINVAL, BSD_ENOTTY, BSD_ENOTSUP],
+            Platform::Windows => {
+                [ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, ERROR_INVALID_PARAMETER]
             }
-            _ => self.classify(error),
-        })
+            Platform::Linux | Platform::Posix => return false,
+        };
+        error.raw_os_error().is_some_and(|code| codes.contains(&code))
+    }
+
+    fn classify_lack(self, error: io::Error) -> io::Error {
+        if self.lacks_call(&error) {
+            io::Error::new(io::ErrorKind::Unsupported, error)
+        } else {
+            error
+        }
     }
 
     /// Gives a refusal the kind by which the log knows one, where `std` does not.
@@ -122,7 +133,8 @@ impl Platform {
     }
 
     /// Waits out a virus scanner or an indexer. "Access denied" is also what Windows says of a name
-    /// whose removal is pending, but mostly it is for good, so it gets less time.
+    /// whose removal is pending, but mostly it is for good, so it gets less time. The lock of a
+    /// process that has just died can linger too.
     pub(super) fn patiently<T>(
         self,
         mut sleep: impl FnMut(Duration),
@@ -134,7 +146,9 @@ impl Platform {
                 Err(error) => error,
                 done => return done,
             };
-            let patience = match error.raw_os_error().filter(|_| self == Platform::Windows) {
+            let patience = match error.raw_os_error() {
+                _ if self != Platform::Windows => Duration::ZERO,
+                _ if error.kind() == io::ErrorKind::WouldBlock => Duration::from_millis(200),
                 Some(ERROR_SHARING_VIOLATION | ERROR_LOCK_VIOLATION) => Duration::from_secs(10),
                 Some(ERROR_ACCESS_DENIED | ERROR_DELETE_PENDING) => Duration::from_secs(1),
                 _ => Duration::ZERO,
@@ -160,21 +174,27 @@ impl Platform {
         !matches!(self, Platform::Apple | Platform::Windows)
     }
 
-    /// Whether a plain `fsync` does.
+    /// Whether such a write fails when the drive does. FreeBSD's UFS discards that error.
+    pub fn has_checked_write_through(self) -> bool {
+        self != Platform::FreeBsd
+    }
+
+    /// Whether a plain `fsync` gets past the drive's cache.
     pub fn has_true_fsync(self) -> bool {
         self != Platform::Apple
     }
 
     /// `unit` is what the system reports for direct I/O: its alignment on Linux, where zero means
     /// that there is none; the larger sector on Windows; the file system's block on FreeBSD, because
-    /// a smaller direct write reads that block first. An unknown one is guessed, and then probed.
+    /// a smaller direct write reads that block first. On macOS the memory page has that part. An
+    /// unknown one is guessed, and then probed.
     pub(super) fn blocks(self, memory_page: u64, sector: Option<u64>, unit: Option<u64>) -> Blocks {
         let page = memory_page.max(SMALLEST_BLOCK);
         let direct = match (self, unit) {
             (Platform::Posix, _) | (Platform::Linux, Some(0)) => None,
             (_, Some(unit)) if unit.is_power_of_two() => Some(unit),
             (Platform::FreeBsd, _) => None,
-            (Platform::Linux, _) => Some(page),
+            (Platform::Linux | Platform::Apple, _) => Some(page),
             _ => Some(SMALLEST_BLOCK),
         };
         // `F_NOCACHE` and FreeBSD's `O_DIRECT` still serve a page that is cached.

@@ -66,8 +66,12 @@ fn a_failed_sync_is_never_retried_or_weakened() {
             }
         }
     }
-    let (_, on_a_share) = calls((Apple, SyncKind::Full, true), os(BSD_ENOTSUP));
-    assert_eq!(on_a_share.unwrap_err().kind(), Unsupported);
+    for (platform, code) in
+        [(Apple, BSD_ENOTSUP), (Apple, BSD_ENOTTY), (Windows, ERROR_INVALID_FUNCTION)]
+    {
+        let (made, on_a_share) = calls((platform, SyncKind::Full, true), os(code));
+        assert_eq!((made.len(), on_a_share.unwrap_err().kind()), (1, Unsupported));
+    }
     let (made, outcome) = calls((Apple, SyncKind::Full, true), Err(Interrupted.into()));
     assert_eq!((made, outcome.is_ok()), (vec![FullFsync; 2], true));
 }
@@ -81,12 +85,12 @@ fn allocation_only_grows_and_is_unsupported_only_where_it_is_refused() {
         assert_eq!(failed.raw_os_error(), Some(FAILURE));
     }
     for (platform, code) in
-        [(FreeBsd, FREEBSD_EINVAL), (FreeBsd, BSD_ENOTSUP), (Apple, BSD_ENOTSUP)]
+        [(FreeBsd, BSD_EINVAL), (FreeBsd, BSD_ENOTSUP), (Apple, BSD_ENOTSUP), (Apple, BSD_EINVAL)]
     {
         assert_eq!(platform.allocate(0..8, |_| os(code)).unwrap_err().kind(), Unsupported);
     }
-    let invalid = Linux.allocate(0..8, |_| os(FREEBSD_EINVAL)).unwrap_err();
-    assert_eq!(invalid.raw_os_error(), Some(FREEBSD_EINVAL));
+    let invalid = Linux.allocate(0..8, |_| os(BSD_EINVAL)).unwrap_err();
+    assert_eq!(invalid.raw_os_error(), Some(BSD_EINVAL));
 }
 
 #[test]
@@ -111,6 +115,11 @@ fn only_windows_waits_for_a_file_and_not_for_ever() {
     assert_eq!(wait(Windows, ERROR_ACCESS_DENIED, u32::MAX), (false, 1028));
     assert_eq!(wait(Windows, ERROR_INVALID_PARAMETER, 1), (false, 0));
     assert_eq!(wait(Linux, ERROR_SHARING_VIOLATION, 1), (false, 0));
+    for platform in [Windows, Linux] {
+        let mut lingering = [Err(io::ErrorKind::WouldBlock.into()), Ok(())].into_iter();
+        let locked = platform.patiently(drop, || lingering.next().unwrap());
+        assert_eq!(locked.is_ok(), platform == Windows);
+    }
 }
 
 #[test]
@@ -131,7 +140,7 @@ fn direct_io_is_offered_in_the_unit_that_each_platform_needs() {
         ((Windows, 4 * K, None, None), (4 * K, Some(4 * K), true)),
         ((Windows, 4 * K, Some(16 * K), Some(16 * K)), (16 * K, Some(16 * K), true)),
         ((Windows, 4 * K, Some(0), Some(0)), (4 * K, Some(4 * K), true)),
-        ((Apple, 16 * K, None, None), (16 * K, Some(4 * K), false)),
+        ((Apple, 16 * K, None, None), (16 * K, Some(16 * K), false)),
         ((FreeBsd, 4 * K, None, Some(32 * K)), (4 * K, Some(32 * K), false)),
         ((FreeBsd, 4 * K, None, Some(0)), (4 * K, None, false)),
         ((Posix, 8 * K, None, None), (8 * K, None, false)),
