@@ -7,7 +7,7 @@ use pagewal::Wal;
 use raft_engine::{Engine, LogBatch, ReadableSize};
 
 use crate::baselines::ByHand;
-use crate::rocks::Rocks;
+use crate::rocks::{Rocks, Use};
 
 pub trait Log: Sync {
     fn append(&self, data: &[u8]);
@@ -41,7 +41,7 @@ pub fn open(name: &str, dir: &Path, bulk: bool) -> Box<dyn Log> {
             Box::new(config.open(okaywal::LogVoid).expect("open"))
         }
         "raft-engine" => Box::new(raft_engine(dir, !bulk)),
-        "RocksDB" => Box::new(Rocks::open(dir, bulk)),
+        "RocksDB" => Box::new(Rocks::open(dir, if bulk { Use::Appends } else { Use::Commits })),
         "fjall" => {
             let db =
                 fjall::Database::builder(dir).manual_journal_persist(true).open().expect("open");

@@ -11,6 +11,7 @@ mod charts;
 #[allow(dead_code, reason = "shared with the crate's own benchmark")]
 mod harness;
 mod logs;
+mod raft;
 mod recovery;
 mod rocks;
 
@@ -87,6 +88,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     {
         recovery::crash(dir, mebibytes);
     }
+    raft::serve_if_asked(&args);
     let selected = |title: String| is_selected(&title).then_some(title);
     let row = |threads| {
         let title = selected(format!("128 B commits, threads: {threads}."))?;
@@ -122,5 +124,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     if let Some(title) = selected("open after a kill".into()) {
         recovery::open_after_kill(&title);
     }
+    raft::all();
     Ok(())
 }

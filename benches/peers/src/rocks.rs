@@ -1,6 +1,7 @@
-//! RocksDB's write-ahead log alone, through the C interface of the system's library.
+//! RocksDB, as a write-ahead log alone and as a store, through the C interface of the system's library.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ops::Range;
 use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -32,6 +33,24 @@ unsafe extern "C" {
         value: *const u8,
         len: usize,
     );
+    fn rocksdb_writebatch_delete_range(
+        batch: Handle,
+        start: *const u8,
+        len: usize,
+        end: *const u8,
+        len: usize,
+    );
+    safe fn rocksdb_readoptions_create() -> Handle;
+    fn rocksdb_readoptions_destroy(options: Handle);
+    fn rocksdb_get(
+        db: Handle,
+        options: Handle,
+        key: *const u8,
+        len: usize,
+        found_len: *mut usize,
+        error: ErrorOut,
+    ) -> *mut u8;
+    fn rocksdb_free(memory: *mut c_void);
     fn rocksdb_writebatch_destroy(batch: Handle);
     fn rocksdb_write(db: Handle, options: Handle, batch: Handle, error: ErrorOut);
     fn rocksdb_flush_wal(db: Handle, sync: u8, error: ErrorOut);
@@ -51,20 +70,32 @@ fn checked<T>(call: impl FnOnce(ErrorOut) -> T) -> T {
     result
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    /// It starts on recycled files.
+    Commits,
+    /// It keeps writes in its buffer until a flush.
+    Appends,
+    /// It does both.
+    Store,
+}
+
 pub struct Rocks {
     db: Handle,
+    reading: Handle,
     /// Write options without and with a sync.
     modes: [Handle; 2],
     /// Bytes in the current log file.
     logged: AtomicUsize,
 }
 
-// SAFETY: a database may be used from many threads, and the write options are only read.
+// SAFETY: a database may be used from many threads, and the options are only read.
 unsafe impl Sync for Rocks {}
+// SAFETY: no handle is tied to a thread.
+unsafe impl Send for Rocks {}
 
 impl Rocks {
-    /// For `bulk` appends it keeps writes in its buffer. For commits it starts on recycled files.
-    pub fn open(dir: &Path, bulk: bool) -> Rocks {
+    pub fn open(dir: &Path, purpose: Use) -> Rocks {
         let path = CString::new(dir.as_os_str().as_encoded_bytes()).expect("path");
         let (options, modes) =
             (rocksdb_options_create(), [(); 2].map(|()| rocksdb_writeoptions_create()));
@@ -73,13 +104,13 @@ impl Rocks {
             rocksdb_options_set_create_if_missing(options, 1);
             rocksdb_options_set_recycle_log_file_num(options, 4);
             rocksdb_options_set_wal_recovery_mode(options, SKIP_ANY_CORRUPTED_RECORDS);
-            rocksdb_options_set_manual_wal_flush(options, bulk.into());
+            rocksdb_options_set_manual_wal_flush(options, (purpose != Use::Commits).into());
             rocksdb_writeoptions_set_sync(modes[1], 1);
             let db = checked(|error| rocksdb_open(options, path.as_ptr(), error));
             rocksdb_options_destroy(options);
-            Rocks { db, modes, logged: AtomicUsize::new(0) }
+            Rocks { db, reading: rocksdb_readoptions_create(), modes, logged: AtomicUsize::new(0) }
         };
-        for _ in 0..if bulk { 0 } else { 2 } {
+        for _ in 0..if purpose == Use::Appends { 0 } else { 2 } {
             (0..64).for_each(|_| rocks.append(&[1; 1 << 20]));
             rocks.flush();
             rocks.tidy();
@@ -94,6 +125,46 @@ impl Rocks {
         unsafe {
             checked(|error| rocksdb_write(self.db, self.modes[usize::from(sync)], batch, error));
             rocksdb_writebatch_destroy(batch);
+        }
+    }
+
+    pub fn put(&self, pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, Vec<u8>)>) {
+        self.write(false, |batch| {
+            for (key, value) in pairs {
+                let key = key.as_ref();
+                // SAFETY: the batch is live, and copies the bytes.
+                unsafe {
+                    rocksdb_writebatch_put(
+                        batch,
+                        key.as_ptr(),
+                        key.len(),
+                        value.as_ptr(),
+                        value.len(),
+                    );
+                }
+            }
+        });
+    }
+
+    /// Of keys that are big-endian numbers.
+    pub fn delete(&self, keys: Range<u64>) {
+        let [start, end] = [keys.start, keys.end].map(u64::to_be_bytes);
+        // SAFETY: the batch is live, and copies the bytes.
+        self.write(false, |batch| unsafe {
+            rocksdb_writebatch_delete_range(batch, start.as_ptr(), 8, end.as_ptr(), 8)
+        });
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let mut len = 0;
+        // SAFETY: the handles are live. What is found has `len` bytes, and is ours to free.
+        unsafe {
+            let found = checked(|error| {
+                rocksdb_get(self.db, self.reading, key.as_ptr(), key.len(), &raw mut len, error)
+            });
+            let value = (!found.is_null()).then(|| std::slice::from_raw_parts(found, len).to_vec());
+            rocksdb_free(found.cast());
+            value
         }
     }
 
@@ -129,11 +200,10 @@ impl Log for Rocks {
         }
         self.logged.store(0, Relaxed);
         let options = rocksdb_flushoptions_create();
-        // SAFETY: the handles are live, the batch copies the bytes, and the options are not used again.
+        self.put([("k", vec![0])]);
+        self.flush();
+        // SAFETY: the handles are live, and the options are not used again.
         unsafe {
-            self.write(true, |batch| {
-                rocksdb_writebatch_put(batch, b"k".as_ptr(), 1, b"v".as_ptr(), 1)
-            });
             checked(|error| rocksdb_flush(self.db, options, error));
             rocksdb_flushoptions_destroy(options);
         }
@@ -145,6 +215,7 @@ impl Drop for Rocks {
         // SAFETY: the handles are live, and are not used again.
         unsafe {
             rocksdb_close(self.db);
+            rocksdb_readoptions_destroy(self.reading);
             self.modes.into_iter().for_each(|mode| rocksdb_writeoptions_destroy(mode));
         }
     }

@@ -17,6 +17,7 @@ pub struct Place {
     pub lsn: Lsn,
     /// The start of its batch: a checkpoint can be there.
     pub batch: Lsn,
+    pub size: usize,
 }
 
 #[derive(Default)]
@@ -48,6 +49,18 @@ impl Index {
     /// The oldest position that an entry needs.
     pub fn oldest(&self) -> Option<Lsn> {
         self.places.values().map(|place| place.batch).min()
+    }
+
+    /// Where to end a read of `start..end`, to take `most_bytes` or else one entry.
+    pub fn end_within(&self, start: u64, end: u64, most_bytes: usize) -> u64 {
+        let mut total = 0;
+        let mut places = self.places.range(start..end.max(start));
+        let past = places.find(|(_, place)| {
+            let is_first = total == 0;
+            total += place.size;
+            !is_first && total > most_bytes
+        });
+        past.map_or(end, |(&index, _)| index)
     }
 
     pub fn cache(&mut self, lsn: Lsn, bytes: Arc<[u8]>, most_bytes: usize) {
@@ -82,7 +95,7 @@ mod tests {
         let mut index = Index::default();
         for number in 0..10 {
             let lsn = Lsn::from(number);
-            index.places.insert(number, Place { lsn, batch: lsn });
+            index.places.insert(number, Place { lsn, batch: lsn, size: 100 });
             index.cache(lsn, vec![0; 100].into(), 3 * (100 + CACHE_OVERHEAD));
         }
         let cached = index.find(&(5..)).into_iter().map(|(_, bytes)| bytes.is_some());

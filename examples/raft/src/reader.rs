@@ -13,6 +13,9 @@ use parking_lot::Mutex;
 use crate::index::Index;
 use crate::{record, unblock};
 
+/// What one message to a follower takes from the log, unless a single entry is larger.
+const MOST_SENT_BYTES: usize = 4 << 20;
+
 pub struct Shared {
     pub wal: Arc<Wal>,
     pub index: Mutex<Index>,
@@ -90,6 +93,15 @@ impl<C: RaftTypeConfig> RaftLogReader<C> for LogReader<C> {
         range: R,
     ) -> Result<Vec<C::Entry>, StorageError<C::NodeId>> {
         self.read(range).await.map_err(|error| StorageIOError::read_logs(&error).into())
+    }
+
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> Result<Vec<C::Entry>, StorageError<C::NodeId>> {
+        let end = self.shared.index.lock().end_within(start, end, MOST_SENT_BYTES);
+        self.try_get_log_entries(start..end).await
     }
 }
 

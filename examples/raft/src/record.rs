@@ -1,6 +1,7 @@
 //! What the store writes: a byte for the kind, an entry's index if it is one, then MessagePack.
 //!
-//! Fields are written by name, so that an application's types can gain fields.
+//! Fields are written by name, so that an application's types can gain fields. A later format gets
+//! new kinds, which this one refuses.
 
 use std::io;
 
@@ -12,11 +13,32 @@ use serde::{Deserialize, Serialize};
 const ENTRY: u8 = b'e';
 const CHANGE: u8 = b'c';
 
+/// openraft's own layout depends on its features, and one can misread the other as "no vote".
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Ballot<N: NodeId> {
+    term: u64,
+    voted_for: Option<N>,
+    committed: bool,
+}
+
+impl<N: NodeId> Ballot<N> {
+    pub fn of(Vote { leader_id, committed }: &Vote<N>) -> Self {
+        Ballot { term: leader_id.term, voted_for: leader_id.voted_for(), committed: *committed }
+    }
+
+    pub fn vote(&self) -> Vote<N> {
+        let mut vote = self.voted_for.clone().map(|node| Vote::new(0, node)).unwrap_or_default();
+        (vote.leader_id.term, vote.committed) = (self.term, self.committed);
+        vote
+    }
+}
+
 /// All that the store knows besides its entries.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct State<N: NodeId> {
-    pub vote: Option<Vote<N>>,
+    pub vote: Option<Ballot<N>>,
     pub committed: Option<LogId<N>>,
     pub purged: Option<LogId<N>>,
 }
@@ -24,7 +46,7 @@ pub struct State<N: NodeId> {
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub enum Change<N: NodeId> {
-    Vote(Vote<N>),
+    Vote(Ballot<N>),
     /// Changes nothing. Like any record, it proves that what was durable before it was so.
     Witness,
     Committed(Option<LogId<N>>),

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::index::{Index, Place};
 use crate::reader::{LogReader, Shared};
-use crate::record::{self, Change, Record, State};
+use crate::record::{self, Ballot, Change, Record, State};
 use crate::unblock;
 
 type Callback = Box<dyn FnOnce(io::Result<()>) + Send>;
@@ -48,7 +48,7 @@ impl<C: RaftTypeConfig> LogStore<C> {
         Self::open_with(dir, Options::new()).await
     }
 
-    /// Opens the store in `dir`, and checks every record since the last purge.
+    /// Opens the store in `dir`, and checks every record from its oldest entry on.
     ///
     /// # Errors
     /// - [`InvalidData`](io::ErrorKind::InvalidData) if the log is damaged, with the file and
@@ -82,12 +82,14 @@ impl<C: RaftTypeConfig> LogStore<C> {
         self
     }
 
-    /// Makes each purge wait until `saved` has reached the purged index. The state machine sends
-    /// there the last index of its snapshot: when it starts, and whenever it has made a newer one
-    /// durable.
+    /// Makes each purge wait until `saved` has reached the purged index.
     ///
     /// A follower purges its log as soon as it starts to install a snapshot. Without this wait, a
-    /// crash before the snapshot is durable leaves it with neither.
+    /// crash before the snapshot is durable leaves it with neither. Raft does nothing else meanwhile.
+    ///
+    /// `saved` is the last index that the state machine would recover without the log. It must hold
+    /// that from the start, and the state machine must drop the sender if it fails. Otherwise a
+    /// purge, even one in `Raft::new`, waits for ever.
     #[must_use]
     pub fn purge_after(mut self, saved: watch::Receiver<Option<u64>>) -> Self {
         self.snapshot = Some(saved);
@@ -134,7 +136,7 @@ impl<C: RaftTypeConfig> LogStore<C> {
         let flush = wal.flush_async(batch);
         let mut index = index.lock();
         for (lsn, (number, bytes)) in self.batch.lsns().zip(records) {
-            index.places.insert(number, Place { lsn, batch });
+            index.places.insert(number, Place { lsn, batch, size: bytes.len() });
             index.cache(lsn, bytes, self.cache_bytes);
         }
         drop(index);
@@ -159,8 +161,8 @@ impl<C: RaftTypeConfig> LogStore<C> {
     }
 
     /// Damage to a log's very last flush looks like a torn tail. The second flush proves the first.
-    async fn commit_vote(&mut self, vote: Vote<C::NodeId>) -> io::Result<()> {
-        self.commit(Change::Vote(vote)).await?;
+    async fn commit_and_prove(&mut self, change: Change<C::NodeId>) -> io::Result<()> {
+        self.commit(change).await?;
         self.commit(Change::Witness).await.map(drop)
     }
 
@@ -187,8 +189,9 @@ fn recover<C: RaftTypeConfig>(wal: Wal) -> io::Result<(Shared, State<C::NodeId>)
     let (mut index, mut state) = (Index::default(), State::default());
     let (mut reader, mut batch) = (wal.replay()?, None);
     while let Some(found) = reader.next_record()? {
-        let place = Place { lsn: found.lsn(), batch: batch.unwrap_or(found.lsn()) };
-        match record::decode(found.lsn(), found.data())? {
+        let (lsn, size) = (found.lsn(), found.data().len());
+        let place = Place { lsn, batch: batch.unwrap_or(lsn), size };
+        match record::decode(lsn, found.data())? {
             Record::Entry { index: number } => _ = index.places.insert(number, place),
             Record::Change(change) => index.apply(&mut state, change),
         }
@@ -208,6 +211,10 @@ impl<C: RaftTypeConfig> RaftLogReader<C> for LogStore<C> {
     ) -> Stored<Vec<C::Entry>, C> {
         self.reader.try_get_log_entries(range).await
     }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Stored<Vec<C::Entry>, C> {
+        self.reader.limited_get_log_entries(start, end).await
+    }
 }
 
 impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
@@ -226,12 +233,12 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     }
 
     async fn save_vote(&mut self, vote: &Vote<C::NodeId>) -> Stored<(), C> {
-        let saved = self.commit_vote(vote.clone()).await;
+        let saved = self.commit_and_prove(Change::Vote(Ballot::of(vote))).await;
         saved.map_err(|error| StorageIOError::write_vote(&error).into())
     }
 
     async fn read_vote(&mut self) -> Stored<Option<Vote<C::NodeId>>, C> {
-        Ok(self.state.vote.clone())
+        Ok(self.state.vote.as_ref().map(Ballot::vote))
     }
 
     /// It becomes durable with the next flush.
@@ -254,7 +261,7 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
 
     /// It is durable when it returns, because a snapshot that contradicts these entries may follow.
     async fn truncate(&mut self, first: LogId<C::NodeId>) -> Stored<(), C> {
-        self.commit(Change::Truncate(first.index)).await.map(drop).map_err(unwritten)
+        self.commit_and_prove(Change::Truncate(first.index)).await.map_err(unwritten)
     }
 
     async fn purge(&mut self, last: LogId<C::NodeId>) -> Stored<(), C> {

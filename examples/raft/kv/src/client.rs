@@ -11,7 +11,6 @@ use tarpc::client::RpcError;
 use tarpc::context;
 
 use crate::network::{Link, ServiceClient};
-use crate::node::MOST_PUT_BYTES;
 use crate::{NODES, Put, Status};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -57,11 +56,8 @@ impl Client {
 
     /// Returns once a majority has the pair durably. A lost answer can make it set the key twice.
     pub async fn put(&self, key: &str, value: &str) -> anyhow::Result<()> {
-        ensure!(
-            key.len() + value.len() <= MOST_PUT_BYTES,
-            "a pair holds {MOST_PUT_BYTES} bytes at most"
-        );
         let put = || Put { key: key.into(), value: value.into() };
+        put().check()?;
         self.on_leader(|node| async move { node.put(context::current(), put()).await }).await
     }
 

@@ -16,7 +16,7 @@ use std::io::Cursor;
 pub use client::Client;
 pub use cluster::Cluster;
 pub use machine::Machine;
-pub use node::{Setup, Status};
+pub use node::{Setup, Status, parse_addresses};
 
 /// The one command: set a key.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]

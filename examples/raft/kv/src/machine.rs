@@ -39,7 +39,9 @@ struct Snapshots {
     wal: Wal,
     /// Held across saving, so only a thread that may block takes it.
     current: Mutex<Option<(Meta, Vec<u8>)>>,
-    saved: watch::Sender<Option<u64>>,
+    /// Dropped at a failure, so that a purge does not wait for a snapshot that will never come.
+    announce: Mutex<Option<watch::Sender<Option<u64>>>>,
+    saved: watch::Receiver<Option<u64>>,
 }
 
 impl Snapshots {
@@ -48,7 +50,9 @@ impl Snapshots {
         let mut current = self.current.lock();
         if current.as_ref().is_none_or(|(current, _)| current.last_log_id <= meta.last_log_id) {
             self.wal.checkpoint(self.wal.commit(&bytes)?.lsn)?;
-            self.saved.send_replace(meta.last_log_id.map(|last| last.index));
+            if let Some(announce) = &*self.announce.lock() {
+                announce.send_replace(meta.last_log_id.map(|last| last.index));
+            }
             *current = Some((meta, bytes));
         }
         Ok(())
@@ -69,9 +73,11 @@ impl Machine {
                 last = Some(record.data().to_vec());
             }
             let contents = last.as_deref().map(decode).transpose()?.unwrap_or_default();
-            let saved = watch::Sender::new(contents.meta.last_log_id.map(|last| last.index));
+            let (announce, saved) =
+                watch::channel(contents.meta.last_log_id.map(|last| last.index));
             let current = last.map(|bytes| (contents.meta.clone(), bytes)).into();
-            let snapshots = Arc::new(Snapshots { wal, current, saved });
+            let snapshots =
+                Arc::new(Snapshots { wal, current, announce: Some(announce).into(), saved });
             Ok(Machine { contents: Arc::new(contents.into()), snapshots })
         };
         spawn_blocking(load).await?
@@ -79,7 +85,7 @@ impl Machine {
 
     /// The last index of the snapshot that is durable.
     pub fn saved(&self) -> watch::Receiver<Option<u64>> {
-        self.snapshots.saved.subscribe()
+        self.snapshots.saved.clone()
     }
 
     async fn unblock<T: Send + 'static>(
@@ -88,7 +94,10 @@ impl Machine {
     ) -> Stored<T> {
         let this = self.clone();
         let done = spawn_blocking(|| work(this)).await.unwrap_or_else(|error| Err(error.into()));
-        done.map_err(|error| StorageIOError::write_snapshot(None, &error).into())
+        done.map_err(|error| {
+            *self.snapshots.announce.lock() = None;
+            StorageIOError::write_snapshot(None, &error).into()
+        })
     }
 }
 
@@ -97,7 +106,7 @@ impl RaftSnapshotBuilder<Kv> for Machine {
         self.unblock(|this| {
             let mut contents = this.contents.lock();
             contents.meta.snapshot_id = format!("{:x}", fastrand::u64(..));
-            let bytes = rmp_serde::to_vec(&*contents).map_err(io::Error::other)?;
+            let bytes = rmp_serde::to_vec_named(&*contents).map_err(io::Error::other)?;
             let meta = contents.meta.clone();
             drop(contents);
             this.snapshots.save(meta.clone(), bytes.clone())?;

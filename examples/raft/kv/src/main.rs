@@ -1,5 +1,4 @@
-//! With no arguments: starts a cluster, writes, kills the leader, writes on, restarts it and checks
-//! all three. `node DIR ID ADDRESS ADDRESS ADDRESS` runs one node.
+//! The service's command line, and a demonstration of it.
 
 use std::collections::BTreeMap;
 
@@ -7,28 +6,43 @@ use anyhow::{bail, ensure};
 use openraft::{Config, SnapshotPolicy};
 use pagewal::Options;
 use pagewal_openraft::LogStore;
-use raft_kv::{Cluster, Machine, NODES, Setup};
+use raft_kv::{Client, Cluster, Machine, NODES, Setup, parse_addresses};
+
+const USAGE: &str = "\
+raft-kv                             start three nodes, write, kill the leader, and check all three
+raft-kv node DIR ID ADDRESSES       run node 0, 1 or 2
+raft-kv put KEY VALUE ADDRESSES
+raft-kv get KEY ADDRESSES
+ADDRESSES are those of all three nodes, in order, each as IP:PORT.";
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let args: Vec<String> =
         std::env::args_os().skip(1).map(|arg| arg.display().to_string()).collect();
-    match args.split_first() {
-        None => demonstrate().await,
-        Some((role, setup)) if role == "node" => run_node(Setup::parse(setup)?).await,
-        Some((role, setup)) if role == "child" => {
+    let client = |addresses| anyhow::Ok(Client::new(&parse_addresses(addresses)?));
+    match args.split_first().map(|(command, rest)| (command.as_str(), rest)) {
+        None => demonstrate().await?,
+        Some(("node", setup)) => run_node(Setup::parse(setup)?).await?,
+        Some(("child", setup)) => {
             Cluster::exit_with_parent();
-            run_node(Setup::parse(setup)?).await
+            run_node(Setup::parse(setup)?).await?;
         }
-        _ => bail!("give no arguments, or: node DIR ID ADDRESS ADDRESS ADDRESS"),
+        Some(("put", [key, value, nodes @ ..])) => client(nodes)?.put(key, value).await?,
+        Some(("get", [key, nodes @ ..])) => println!("{:?}", client(nodes)?.get(key).await?),
+        Some(("--help" | "-h", _)) => println!("{USAGE}"),
+        _ => bail!("use one of these:\n{USAGE}"),
     }
+    Ok(())
 }
 
 /// Snapshots are frequent and segments small, so that a short run sees many of both.
 async fn run_node(setup: Setup) -> anyhow::Result<()> {
-    let machine = Machine::open(setup.dir.join("snapshots")).await?;
-    let store = LogStore::open_with(setup.dir.join("log"), Options::new().segment_size(256 << 10));
-    let store = store.await?.purge_after(machine.saved());
+    // Only a new node may start with no log: one that lost its own could vote twice in a term.
+    let snapshots = setup.dir.join("snapshots");
+    let options = Options::new().segment_size(256 << 10).create(!snapshots.try_exists()?);
+    let store = LogStore::open_with(setup.dir.join(format!("log-{}", setup.id)), options).await?;
+    let machine = Machine::open(snapshots).await?;
+    let store = store.purge_after(machine.saved());
     let config = Config {
         heartbeat_interval: 100,
         election_timeout_min: 200,

@@ -1,17 +1,19 @@
 //! One process of the cluster.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use futures::StreamExt;
 use openraft::error::{InitializeError, RaftError};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse,
     VoteRequest, VoteResponse,
 };
-use openraft::storage::RaftLogStorage;
+use openraft::storage::{RaftLogStorage, RaftStateMachine};
 use openraft::{BasicNode, Config, Raft};
 use tarpc::context::Context;
 use tarpc::serde_transport::Transport;
@@ -22,8 +24,8 @@ use tokio::net::TcpListener;
 use crate::network::{Network, Service, SnapshotError};
 use crate::{Kv, Machine, NODES, Put};
 
-/// With these, no message passes the transport's limit of 8 MB.
-pub const MOST_PUT_BYTES: usize = 16 << 10;
+/// With these, no scan passes the transport's limit of 8 MB.
+const MOST_PUT_BYTES: usize = 16 << 10;
 const MOST_SCANNED: usize = 256;
 
 /// How far a node has got. Positions are log indexes.
@@ -44,8 +46,25 @@ pub struct Status {
 pub struct Setup {
     /// Where it keeps its files.
     pub dir: PathBuf,
-    id: u64,
+    /// Which of the three it is.
+    pub id: u64,
     addresses: [String; 3],
+}
+
+/// The addresses of the three nodes, checked.
+pub fn parse_addresses(words: &[String]) -> anyhow::Result<[String; 3]> {
+    let parse = |word: &String| word.parse().with_context(|| format!("{word:?} is not IP:PORT"));
+    let different: BTreeSet<SocketAddr> = words.iter().map(parse).collect::<Result<_, _>>()?;
+    let three = words.to_vec().try_into().ok().filter(|_| different.len() == NODES.len());
+    three.context("give three different addresses")
+}
+
+impl Put {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let size = self.key.len() + self.value.len();
+        ensure!(size <= MOST_PUT_BYTES, "a pair holds {MOST_PUT_BYTES} bytes at most");
+        Ok(())
+    }
 }
 
 impl Setup {
@@ -53,23 +72,35 @@ impl Setup {
     pub fn parse(args: &[String]) -> anyhow::Result<Setup> {
         let [dir, id, addresses @ ..] = args else { bail!("give a directory and an id") };
         let id = id.parse().ok().filter(|id| NODES.contains(id)).context("the id is 0, 1 or 2")?;
-        let addresses = addresses.to_vec().try_into().ok().context("give three addresses")?;
-        Ok(Setup { dir: dir.into(), id, addresses })
+        ensure!(!dir.is_empty(), "the directory's name is empty");
+        Ok(Setup { dir: dir.into(), id, addresses: parse_addresses(addresses)? })
     }
 
     /// Runs the node until Raft stops, as it does at any error of the disk.
     pub async fn serve(
         self,
         config: Config,
-        store: impl RaftLogStorage<Kv>,
-        machine: Machine,
+        mut store: impl RaftLogStorage<Kv>,
+        mut machine: Machine,
     ) -> anyhow::Result<()> {
         let address = &self.addresses[self.id as usize];
         let listener = TcpListener::bind(address).await.with_context(|| format!("{address:?}"))?;
+        // A crash can come between a snapshot's installation and its purge. openraft finishes that
+        // too, but not if the stale entries have the higher term.
+        let last = store.get_log_state().await?.last_log_id.map(|last| last.index);
+        if let Some(applied) = machine.applied_state().await?.0.filter(|id| Some(id.index) > last) {
+            store.purge(applied).await?;
+        }
         let config = Arc::new(config.validate()?);
         let raft = Raft::new(self.id, config, Network, store, machine.clone()).await?;
         let members = NODES.into_iter().zip(self.addresses.iter().map(BasicNode::new));
-        match raft.initialize(std::collections::BTreeMap::from_iter(members)).await {
+        let members = BTreeMap::from_iter(members);
+        let known =
+            raft.with_raft_state(|state| state.membership_state.effective().clone()).await?;
+        for (id, node) in known.nodes() {
+            ensure!(members.get(id) == Some(node), "node {id} has the address {:?}", node.addr);
+        }
+        match raft.initialize(members).await {
             Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => {}
             Err(error) => return Err(error.into()),
         }
@@ -127,6 +158,7 @@ impl Service for Node {
     }
 
     async fn put(self, _: Context, put: Put) -> Result<(), String> {
+        put.check().map_err(|error| error.to_string())?;
         self.raft.client_write(put).await.map(drop).map_err(|error| error.to_string())
     }
 

@@ -1,5 +1,7 @@
 //! Real processes, killed under load. `PAGEWAL_SEED` repeats the choice of victims and pauses.
 
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -72,30 +74,42 @@ async fn fifty_kills_lose_no_acknowledged_write_and_the_replicas_end_equal() {
     println!("{} writes were acknowledged", keys.len());
 }
 
+/// What a node says when it refuses to run.
+fn refusal(dir: &Path, id: u64, addresses: [&str; 3]) -> String {
+    let mut command = Command::new(PROGRAM);
+    command.arg("child").arg(dir).arg(id.to_string()).args(addresses);
+    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // It ends with its input, so one that does not refuse fails the test and does not hang it.
+    let input = child.stdin.take();
+    std::thread::spawn(|| (std::thread::sleep(Duration::from_secs(60)), input));
+    let output = child.wait_with_output().unwrap();
+    assert!(!output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
 #[tokio::test(flavor = "multi_thread")]
-async fn a_node_with_a_damaged_log_stops_and_names_the_file() {
+async fn a_node_refuses_other_addresses_another_nodes_log_and_damage() {
     let dir = tempfile::tempdir().unwrap();
     let cluster = Cluster::start(PROGRAM, "child", dir.path()).unwrap();
     let client = cluster.client();
     client.put("to be damaged", "1").await.unwrap();
     client.put("later", "2").await.unwrap();
-    let node = dir.path().join(format!("node-{}", client.leader()));
+    let id = client.leader();
+    let node = dir.path().join(format!("node-{id}"));
     drop(cluster);
 
-    let segment = node.join("log/0000000000000001.wal");
+    let mut others = ["[::1]:0", "127.0.0.2:0", "127.0.0.3:0"];
+    others[id as usize] = "127.0.0.1:0";
+    assert!(refusal(&node, id, ["nonsense"; 3]).contains("IP:PORT"));
+    assert!(refusal(&node, id, ["127.0.0.1:0"; 3]).contains("different"));
+    assert!(refusal(&node, id, others).contains("has the address"));
+    assert!(refusal(&node, (id + 1) % 3, others).contains("no log here"));
+
+    let segment = node.join(format!("log-{id}/0000000000000001.wal"));
     let mut bytes = std::fs::read(&segment).unwrap();
     let at = bytes.windows(7).position(|window| window == b"damaged").unwrap();
     bytes[at] ^= 1;
     std::fs::write(&segment, bytes).unwrap();
-    let mut command = std::process::Command::new(PROGRAM);
-    let output = command.arg("child").arg(node).arg("0").args(["127.0.0.1:0"; 3]);
-    let mut child = output
-        .stdin(std::process::Stdio::piped())
-        .stderr(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    let _attached = child.stdin.take();
-    let output = child.wait_with_output().unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && message.contains("damaged") && message.contains("1.wal"));
+    let message = refusal(&node, id, others);
+    assert!(message.contains("damaged") && message.contains("1.wal"), "{message}");
 }

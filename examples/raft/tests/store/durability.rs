@@ -31,11 +31,17 @@ async fn assert_refused_as_damaged(disk: &SimDisk) {
 }
 
 #[tokio::test]
-async fn damage_to_a_vote_is_never_taken_for_a_torn_tail() {
+async fn damage_to_a_vote_or_a_truncation_is_never_taken_for_a_torn_tail() {
     let disk = SimDisk::with_threads(1);
     let mut store = open_on(&disk).await.unwrap();
     store.save_vote(&Vote::new(7, 2)).await.unwrap();
     crash_and_damage(&disk, store, b"Vote").await;
+    assert_refused_as_damaged(&disk).await;
+
+    let disk = SimDisk::with_threads(1);
+    let mut store = open_on(&disk).await.unwrap();
+    store.truncate(log_id(1, 0)).await.unwrap();
+    crash_and_damage(&disk, store, b"Truncate").await;
     assert_refused_as_damaged(&disk).await;
 }
 

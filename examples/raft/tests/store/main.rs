@@ -2,6 +2,7 @@
 
 mod crashes;
 mod durability;
+mod format;
 mod reading;
 
 use std::io::Cursor;

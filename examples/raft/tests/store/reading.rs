@@ -45,3 +45,14 @@ async fn a_reader_that_purges_overtake_gets_what_is_left() {
     }
     reading.await.unwrap();
 }
+
+#[tokio::test]
+async fn a_read_for_a_follower_takes_four_mebibytes_or_else_one_entry() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut store = Store::open(dir.path()).await.unwrap();
+    let entries = (0..).zip([5, 1, 2, 1, 0]).map(|(at, size)| entry(1, at, size << 20));
+    store.blocking_append(entries).await.unwrap();
+    for (start, end, count) in [(0, 5, 1), (1, 5, 2), (3, 9, 2), (3, 4, 1), (4, 2, 0)] {
+        assert_eq!(store.limited_get_log_entries(start, end).await.unwrap().len(), count);
+    }
+}
