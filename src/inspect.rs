@@ -80,6 +80,12 @@ impl Inspection {
         self.survey.verdict.end
     }
 
+    /// How many bytes of the log's files lie from one position to another, with headers and padding.
+    /// It is zero unless `to` is the later.
+    pub fn bytes_between(&self, from: Lsn, to: Lsn) -> u64 {
+        to.since(from)
+    }
+
     /// The last checkpoint. That of an archive is its start.
     pub fn last_checkpoint(&self) -> Checkpoint {
         Checkpoint::of(&self.survey.control)

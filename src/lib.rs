@@ -1,5 +1,8 @@
 //! An embeddable write-ahead log for storage engines.
 //!
+//! An engine writes each change here before it touches its own files. After a crash or a power cut
+//! it gets every acknowledged change back, in order, and redoes them.
+//!
 //! ```
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let dir = tempfile::tempdir()?;
@@ -16,6 +19,48 @@
 //! wal.close()?;
 //! # Ok(()) }
 //! ```
+//!
+//! # The model
+//!
+//! A log is one sequence of *records*, whose bytes mean nothing to it. An [`Lsn`] is a boundary
+//! between two of them, so a record lies in `lsn..end`. Four boundaries only ever move forward:
+//!
+//! ```text
+//!  first_lsn        last_checkpoint          durable_end             end_lsn
+//!      |-- still readable --|-- replayed after a crash --|-- a crash may lose --|
+//! ```
+//!
+//! 1. **Append** puts a record at the end, in memory. A [`Batch`] is several that survive all or not
+//!    at all.
+//! 2. **Flush** moves the durable end. Acknowledge a change only after that. Share one [`Wal`]
+//!    between threads and hold no lock around it: flushes that meet share one write and one sync.
+//! 3. **Checkpoint** once your own files hold the changes durably. The disk before it is reused,
+//!    unless a [`Slot`] keeps it for a replica or an archiver.
+//! 4. **Replay** after each open. It gives all that was flushed, and may give later records too,
+//!    but never leaves a gap.
+//!
+//! # When something fails
+//!
+//! Match on [`Error::kind`]. Three kinds need a plan:
+//!
+//! - [`Full`](ErrorKind::Full): the append was refused and nothing is harmed. Checkpoint and retry.
+//! - [`Poisoned`](ErrorKind::Poisoned): a write or sync failed, and the log acknowledges nothing
+//!   more. Reopen it and replay.
+//! - [`Damaged`](ErrorKind::Damaged): data that was durable is bad. An ordinary crash never causes
+//!   this. Restore a backup, or [repair](offline::repair) the log.
+//!
+//! # Where to go next
+//!
+//! | To | See |
+//! |---|---|
+//! | Change a default | [`Options`], [`sync`] |
+//! | Commit from async code | [`Wal::append_async`], [`Wal::flush_async`] |
+//! | Follow, archive or back up | [`Wal::read_from`], [`Wal::finished_segments`], [`Wal::backup`] |
+//! | Look at a log, or cut one | [`inspect`], [`offline`], or the `pagewal` command (feature `cli`) |
+//! | Crash-test an engine | The module `sim` (feature `sim`) |
+//! | Hear of recovery, fallbacks and slow syncs | The feature `tracing` |
+//!
+//! The package's `docs/` has a guide with a recipe for each task, the exact promises, and the format.
 
 mod error;
 mod events;

@@ -1,7 +1,8 @@
 //! Changing a log that is not open.
 //!
-//! Each of these can give an LSN a new meaning, so each starts a new [`History`](crate::History),
-//! and none works beside an open [`Wal`](crate::Wal). Each is safe to crash and to run again.
+//! None of these works beside an open [`Wal`](crate::Wal), and each is safe to crash and to run again.
+//! Those that can give an LSN a new meaning start a new [`History`](crate::History): all but
+//! [`remove_slot`].
 
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
@@ -53,4 +54,15 @@ pub fn repair(dir: impl Into<Dir>) -> Result<Repair> {
 /// - Those of [`inspect::verify`](crate::inspect::verify) for `source`, and [`Full`].
 pub fn restore(source: impl Into<Dir>, dir: impl Into<Dir>, end: Option<Lsn>) -> Result<Lsn> {
     maintain::restore(source.into(), dir.into(), end)
+}
+
+/// Removes a slot, durably. The next open frees the segments that only it kept.
+///
+/// It reads no record, so it also works on a log that is damaged or has filled its disk.
+///
+/// # Errors
+/// - [`NotFound`] if there is no such log or slot.
+/// - [`Damaged`] for a bad or missing control file, [`Locked`], [`Unsupported`] and [`Io`].
+pub fn remove_slot(dir: impl Into<Dir>, name: &str) -> Result<()> {
+    maintain::remove_slot(dir.into(), name)
 }

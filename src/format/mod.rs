@@ -9,6 +9,8 @@ pub mod segment;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::error::{Error, ErrorKind};
+
 /// The format version that this release writes.
 pub const VERSION: u32 = 1;
 
@@ -27,10 +29,10 @@ pub enum Novelty {
     Feature,
 }
 
-impl From<Flaw> for crate::Error {
-    fn from(flaw: Flaw) -> crate::Error {
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Error {
         let what = match flaw {
-            Flaw::Invalid(problem) => return crate::Error::damaged(problem),
+            Flaw::Invalid(problem) => return Error::damaged(problem),
             Flaw::Unknown(Novelty::Version(found)) => format!("format version {found}"),
             Flaw::Unknown(Novelty::Feature) => "a kind or flag of a later format".to_owned(),
         };
@@ -38,7 +40,7 @@ impl From<Flaw> for crate::Error {
             "the log uses {what}, and this release reads format version {VERSION}; open it with \
              the release that wrote it, or a newer one"
         );
-        crate::Error::new(crate::ErrorKind::Unsupported, message)
+        Error::new(ErrorKind::Unsupported, message)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Truncation: one update of the control file, so a crash leaves the old history or the new.
+//! Cutting a closed log at either end. Each cut is one update of the control file, so a crash leaves
+//! the old log or the new.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use crate::error::Result;
 use crate::format::control::{Control, History, State};
 use crate::lsn::Lsn;
 use crate::read::{self, Verdict};
-use crate::store::{DirectIo, Listing, Lock, Segments, Store};
+use crate::store::{DirectIo, Listing, Lock, Segments, Store, no_slot};
 use crate::vfs::{Blocks, Dir};
 use crate::write::recover;
 
@@ -55,6 +56,15 @@ pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
     log.store.confirm()?;
     check(recover::settle(&log.segments, &control, verdict)?)?;
     log.store.update(|control| pull_back(control, end, log.new_history()))?;
+    Ok(())
+}
+
+pub fn remove_slot(dir: Dir, name: &str) -> Result<()> {
+    let log = Closed::take(dir)?;
+    // An earlier run may have removed it only in the page cache.
+    log.store.confirm()?;
+    log.store
+        .update(|control| control.slots.remove(name).map(drop).ok_or_else(|| no_slot(name)))?;
     Ok(())
 }
 

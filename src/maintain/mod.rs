@@ -10,6 +10,6 @@ mod survey;
 
 pub use archive::{FinishedSegment, FinishedSegments};
 pub use copy::{back_up, back_up_open_log, restore};
-pub use cut::truncate;
+pub use cut::{remove_slot, truncate};
 pub use repair::Repair;
 pub use survey::{Status, Survey, Verified};

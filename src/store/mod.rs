@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use control_file::{ControlFile, DRAFT, UNFINISHED_COPY};
 pub use control_file::{NAME as CONTROL, read_control};
 pub use copy::Draft;
-pub use positions::{Checkpoint, Slot};
+pub use positions::{Checkpoint, Slot, no_slot};
 pub use segments::{DirectIo, Handle, Segments, read_header};
 pub use supply::{Fill, Prepared, Supply};
 

@@ -1,5 +1,6 @@
 //! The positions that a log stores, as callers see them.
 
+use crate::error::{Error, ErrorKind};
 use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
 use crate::lsn::Lsn;
 
@@ -43,4 +44,12 @@ impl Slot {
     pub(crate) fn all_of(control: &Control) -> Vec<Slot> {
         control.slots.iter().map(|(name, &lsn)| Slot { name: name.clone(), lsn }).collect()
     }
+}
+
+pub fn no_slot(name: &str) -> Error {
+    let shown: String = name.chars().take(MAX_SLOT_NAME + 1).collect();
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no slot {shown:?}; list the slots to see their names"),
+    )
 }

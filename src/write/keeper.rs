@@ -102,6 +102,7 @@ impl Keeper {
         };
         // After the demand, so that an append is never refused for want of an earlier checkpoint.
         let (layout, control) = (log.segments.layout, log.control());
+        // The update that let them go tells the readers too, but may not have got that far.
         log.segments.retire_below(control.oldest());
         state.supply.retire_below(log.oldest_needed(&control));
 

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
+use crate::store::no_slot;
 
 /// Keeps the segments of one state of the log from being reused, until it is dropped.
 pub struct Hold<'a> {
@@ -159,12 +160,4 @@ fn check_new_slot(control: &Control, name: &str, lsn: Lsn) -> Result<()> {
         return Ok(());
     };
     Err(Error::new(kind, message))
-}
-
-fn no_slot(name: &str) -> Error {
-    let shown: String = name.chars().take(MAX_SLOT_NAME + 1).collect();
-    Error::new(
-        ErrorKind::NotFound,
-        format!("there is no slot {shown:?}; list the slots to see their names"),
-    )
 }

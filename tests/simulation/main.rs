@@ -231,3 +231,33 @@ fn a_truncation_that_is_only_in_the_page_cache_is_not_acted_on() {
         }
     }
 }
+
+#[test]
+fn a_crash_while_a_slot_is_removed_offline_changes_nothing_else() {
+    for seed in 0..400 {
+        let (disk, call) = (SimDisk::new(seed), seed / 10);
+        let options = Options::new().vfs(disk.clone()).segment_size(64 * KIB);
+        let wal = options.open("log").unwrap();
+        let (history, first) = (wal.history(), wal.first_lsn());
+        wal.create_slot("gone", first).unwrap();
+        wal.checkpoint(wal.commit(&[1; 200_000]).unwrap().end).unwrap();
+        let last = wal.commit(b"unproven").unwrap();
+        disk.power_cut();
+        drop(wal);
+        disk.restart();
+
+        let remove = || pagewal::offline::remove_slot(Dir::on(disk.clone(), "log"), "gone");
+        disk.inject(call, if seed % 2 == 0 { Fault::Kill } else { Fault::PowerCut });
+        let is_done = remove().is_ok();
+        assert!(is_done || call < 39, "not every call was struck");
+        disk.power_cut();
+        disk.restart();
+        match remove() {
+            Ok(()) => assert!(!is_done, "seed {seed}: the removal was not durable"),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::NotFound, "seed {seed}"),
+        }
+        let wal = options.open("log").unwrap();
+        let found = (wal.history(), wal.slots().len(), wal.first_lsn(), wal.end_lsn());
+        assert_eq!(found, (history, 0, last.lsn, last.end), "seed {seed}");
+    }
+}

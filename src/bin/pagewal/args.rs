@@ -1,0 +1,210 @@
+//! The command line. The doc comments here are its help.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{Parser, Subcommand, ValueEnum, ValueHint};
+use pagewal::Lsn;
+use pagewal::sync::{Method, SyncMethod};
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 misuse, 3 damage, 4 needs --yes.";
+
+/// Looks at, checks, copies and repairs pagewal logs, and measures a disk's sync methods
+#[derive(Parser)]
+#[command(name = "pagewal", version, after_help = EXIT_CODES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    /// Go ahead with what drops data
+    #[arg(long, global = true, display_order = 100)]
+    pub yes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a log's positions, checkpoint, slots and disk use
+    Info {
+        #[command(flatten)]
+        log: Log,
+    },
+    /// Print a log's records, or statistics of them
+    Dump(Dump),
+    /// Check every checksum, and tell a torn tail from damage
+    Verify {
+        #[command(flatten)]
+        log: Log,
+    },
+    /// Copy a log, even a live one, without changing it
+    Backup {
+        #[command(flatten)]
+        log: Log,
+        /// A directory that holds no log yet
+        #[arg(value_hint = ValueHint::DirPath)]
+        to: PathBuf,
+    },
+    /// Show what a repair would drop; with --yes, keep what is whole
+    Repair {
+        #[command(flatten)]
+        log: Log,
+    },
+    /// Show what lies from an LSN on; with --yes, drop it
+    Truncate {
+        #[command(flatten)]
+        log: Log,
+        /// The start of the first batch to drop
+        lsn: Lsn,
+    },
+    /// Make a new log from an archive or a backup
+    Restore {
+        #[command(flatten)]
+        log: Log,
+        /// A directory that holds no log yet
+        #[arg(value_hint = ValueHint::DirPath)]
+        to: PathBuf,
+        /// The start of the first batch to leave out
+        #[arg(long, value_name = "LSN")]
+        until: Option<Lsn>,
+    },
+    /// Show what only one slot keeps; with --yes, remove the slot
+    RemoveSlot {
+        #[command(flatten)]
+        log: Log,
+        /// The slot's name
+        name: String,
+    },
+    /// Measure each sync method on a disk, and recommend options
+    TestSync(TestSync),
+    /// Print a completion script for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Log {
+    /// The directory of a log, a backup or an archive, or a segment file in it
+    #[arg(value_parser = directory(), value_hint = ValueHint::AnyPath)]
+    pub dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Dump {
+    #[command(flatten)]
+    pub log: Log,
+    /// Start here, not at the oldest record
+    #[arg(long, value_name = "LSN")]
+    pub from: Option<Lsn>,
+    /// Stop before the record that starts here or later
+    #[arg(long, value_name = "LSN")]
+    pub to: Option<Lsn>,
+    /// Stop after this many records
+    #[arg(long, short = 'n', value_name = "COUNT")]
+    pub limit: Option<u64>,
+    /// How to print each record [default: text]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Print no more than this of each record, such as 100 or 4KiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_bytes: Option<u64>,
+    /// Wait for more records, across restarts of the writer
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Print counts and a histogram of sizes in place of the records
+    #[arg(long, conflicts_with_all = ["follow", "format", "max_bytes"])]
+    pub stats: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// A line for each record, escaped
+    Text,
+    /// The same in hexadecimal
+    Hex,
+    /// The bytes alone, back to back and not escaped
+    Raw,
+    /// JSON Lines
+    #[value(alias = "jsonl")]
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct TestSync {
+    /// A directory on the disk to measure
+    #[arg(value_parser = directory(), value_hint = ValueHint::DirPath)]
+    pub dir: PathBuf,
+    /// The time for each of about 40 tests
+    #[arg(long, short, default_value = "1", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Compare only these sync methods
+    #[arg(long, value_delimiter = ',', value_parser = method)]
+    pub method: Vec<Method>,
+    /// The size of the test's file, from 16 KiB to 1 GiB
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = file_size)]
+    pub file_size: u64,
+}
+
+impl Args {
+    /// Exits with help, or with code 2, where that is what the words call for.
+    pub fn from_command_line() -> Args {
+        let mut words: Vec<OsString> = Vec::new();
+        for word in std::env::args_os() {
+            // A shell splits `16 MB` in two.
+            let is_unit =
+                ["kb", "kib", "mb", "mib", "gb", "gib"].map(|u| word.eq_ignore_ascii_case(u));
+            match &mut words[..] {
+                [.., flag, number]
+                    if is_unit.contains(&true)
+                        && (flag == "--max-bytes" || flag == "--file-size")
+                        && number.to_str().is_some_and(|text| text.parse::<f64>().is_ok()) =>
+                {
+                    number.push(word);
+                }
+                _ => words.push(word),
+            }
+        }
+        Args::parse_from(words)
+    }
+}
+
+fn directory() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if !path.metadata().is_ok_and(|found| !found.is_dir()) {
+            return Ok(path);
+        }
+        if path.extension().is_none_or(|extension| extension != "wal") && !path.ends_with("control")
+        {
+            return Err("this is a file, but no segment; name the log's directory");
+        }
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        Ok(parent.unwrap_or(Path::new(".")).to_owned())
+    })
+}
+
+/// Every unit is a power of 1024.
+fn size(text: &str) -> Result<u64, String> {
+    let parsed = parse_size::Config::new().with_binary().parse_size(text.trim());
+    parsed.map_err(|error| format!("{error}; write a size as 4096, 16MiB, 16m or 16 MB"))
+}
+
+fn file_size(text: &str) -> Result<u64, String> {
+    let bytes = Some(size(text)?).filter(|bytes| (16 << 10..=1 << 30).contains(bytes));
+    bytes.ok_or_else(|| "use from 16 KiB to 1 GiB".into())
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.trim().trim_end_matches('s').parse().ok();
+    let number = number.filter(|number| (0.001..=3600.0).contains(number));
+    number.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001 to 3600")
+}
+
+fn method(text: &str) -> Result<Method, Box<dyn std::error::Error + Send + Sync>> {
+    let method: Method = text.parse()?;
+    method.check_supported()?;
+    Ok(method)
+}

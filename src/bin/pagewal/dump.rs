@@ -1,0 +1,159 @@
+//! `dump`: a range of records, printed or counted.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use indicatif::BinaryBytes;
+use pagewal::{ErrorKind, History, Lsn, Reader, Record, inspect};
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use crate::args::{Dump, Format};
+use crate::escape::{Hex, Text, write_json};
+use crate::failure::{Failure, Outcome};
+use crate::report::Report;
+
+const BAR_WIDTH: u64 = 40;
+
+pub fn run(dump: &Dump, json: bool, report: &mut Report) -> Outcome {
+    if dump.stats {
+        let mut sizes = Sizes::default();
+        read(dump, |record| {
+            record.inspect(|record| sizes.count(record));
+            Ok(())
+        })?;
+        sizes.show(report);
+        return Ok(());
+    }
+    let format = dump.format.unwrap_or(if json { Format::Json } else { Format::Text });
+    if json && format != Format::Json {
+        return Err(Failure::Misuse("--json and --format disagree; drop one".into()));
+    }
+    let most = dump.max_bytes.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let outcome = read(dump, |record| match record {
+        Some(record) => print(&mut out, record, format, most),
+        None => out.flush(),
+    });
+    outcome.and(out.flush().map_err(Failure::Output))
+}
+
+/// Gives `take` each record in the range, and `None` before each wait for more.
+fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>) -> Outcome {
+    if let (Some(from), Some(to)) = (dump.from, dump.to)
+        && from > to
+    {
+        return Err(Failure::Misuse(format!("--from {from} lies after --to {to}")));
+    }
+    let log = inspect::open(&dump.log.dir)?;
+    let from = dump.from.filter(|&from| from != Lsn::ZERO).unwrap_or(log.first_lsn());
+    let mut reader = log.read_from(from).map_err(Failure::of_argument)?;
+    let is_wanted = |lsn| dump.to.is_none_or(|to| lsn < to);
+    let mut left = dump.limit.unwrap_or(u64::MAX);
+    while left > 0 && is_wanted(reader.position()) {
+        let went_on = match reader.next_record() {
+            Ok(Some(record)) if is_wanted(record.lsn()) => {
+                left -= 1;
+                Ok(take(Some(record))?)
+            }
+            Ok(None) if dump.follow => {
+                take(None)?;
+                reader.wait(Duration::from_secs(60)).map(drop)
+            }
+            Ok(_) => break,
+            Err(error) => Err(error),
+        };
+        match went_on {
+            Err(error) if error.kind() == ErrorKind::Closed => {
+                reader = resume(dump, log.history(), reader.position())?;
+            }
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+/// Goes on after the log has been opened again.
+fn resume(dump: &Dump, history: History, position: Lsn) -> Outcome<Reader> {
+    let log = inspect::open(&dump.log.dir)?;
+    if log.history() != history {
+        let message = "the log has a new history, so its LSNs mean other records; dump it again";
+        return Err(Failure::Other(message.into()));
+    }
+    Ok(log.read_from(position)?)
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    lsn: String,
+    end: String,
+    ends_batch: bool,
+    size: usize,
+    #[serde(flatten)]
+    data: Data<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Data<'a> {
+    Text(&'a str),
+    Hex(#[serde(serialize_with = "as_hex")] &'a [u8]),
+}
+
+fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&Hex(bytes))
+}
+
+fn print(out: &mut impl Write, record: Record<'_>, format: Format, most: usize) -> io::Result<()> {
+    let (lsn, size, ends_batch) = (record.lsn(), record.data().len(), record.ends_batch());
+    let (data, goes_on) = (&record.data()[..size.min(most)], if ends_batch { ' ' } else { '+' });
+    match format {
+        Format::Text => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Text(data)),
+        Format::Hex => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Hex(data)),
+        Format::Raw => out.write_all(data),
+        Format::Json => {
+            let (lsn, end) = (lsn.to_string(), record.end().to_string());
+            let data = str::from_utf8(data).map_or(Data::Hex(data), Data::Text);
+            write_json(out, &Line { lsn, end, ends_batch, size, data })
+        }
+    }
+}
+
+#[derive(Default)]
+struct Sizes {
+    records: u64,
+    batches: u64,
+    bytes: u64,
+    largest: u64,
+    /// By the least power of two that holds them; empty records by zero.
+    histogram: BTreeMap<u64, u64>,
+}
+
+impl Sizes {
+    fn count(&mut self, record: &Record<'_>) {
+        let size = record.data().len() as u64;
+        self.records += 1;
+        self.batches += u64::from(record.ends_batch());
+        self.bytes += size;
+        self.largest = self.largest.max(size);
+        *self.histogram.entry(if size == 0 { 0 } else { size.next_power_of_two() }).or_default() +=
+            1;
+    }
+
+    fn show(&self, report: &mut Report) {
+        report.count("records", self.records);
+        report.count("batches", self.batches);
+        report.bytes("data", self.bytes);
+        report.bytes("largest", self.largest);
+        let most = self.histogram.values().copied().fold(1, u64::max);
+        let rows = self.histogram.iter().map(|(&size, &records)| {
+            let bar = "#".repeat((records * BAR_WIDTH).div_ceil(most) as usize);
+            report
+                .labelled(&format!("up to {}", BinaryBytes(size)), format!("{records:<12} {bar}"));
+            json!({"up_to": size, "records": records})
+        });
+        let rows = Vec::from_iter(rows);
+        report.value("histogram", rows);
+    }
+}

@@ -1,0 +1,84 @@
+//! The ways in which a command ends, and their exit codes.
+
+use std::{fmt, io};
+
+use pagewal::ErrorKind;
+use serde_json::{Value, json};
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+pub enum Failure {
+    Log(pagewal::Error),
+    Misuse(String),
+    Other(String),
+    /// Standard output took no more. If that is a closed pipe, nothing has failed.
+    Output(io::Error),
+    /// What was shown, and not done.
+    NeedsYes(&'static str),
+    Interrupted,
+}
+
+impl Failure {
+    pub fn code(&self) -> u8 {
+        use ErrorKind::*;
+        match self {
+            Failure::Log(error) => match error.kind() {
+                Damaged => 3,
+                InvalidLsn | InvalidOptions | TooLarge | NotFound | AlreadyExists => 2,
+                _ => 1,
+            },
+            Failure::Other(_) | Failure::Output(_) => 1,
+            Failure::Misuse(_) => 2,
+            Failure::NeedsYes(_) => 4,
+            Failure::Interrupted => 130,
+        }
+    }
+
+    /// For an error about an LSN that was typed. Elsewhere `Trimmed` means that a writer was faster.
+    pub fn of_argument(error: pagewal::Error) -> Failure {
+        match error.kind() {
+            ErrorKind::Trimmed => Failure::Misuse(error.to_string()),
+            _ => Failure::Log(error),
+        }
+    }
+
+    pub fn is_closed_pipe(&self) -> bool {
+        matches!(self, Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    pub fn json(&self) -> Value {
+        let error = if let Failure::Log(error) = self { Some(error) } else { None };
+        json!({
+            "code": self.code(),
+            "message": self.to_string(),
+            "file": error.and_then(|error| Some(error.path()?.to_string_lossy())),
+            "offset": error.and_then(pagewal::Error::offset),
+            "lsn": error.and_then(|error| Some(error.lsn()?.to_string())),
+        })
+    }
+}
+
+impl From<pagewal::Error> for Failure {
+    fn from(error: pagewal::Error) -> Failure {
+        Failure::Log(error)
+    }
+}
+
+/// Any other I/O error gets a message of its own where it happens.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Failure {
+        Failure::Output(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failure::Log(error) => write!(f, "{error}"),
+            Failure::Misuse(message) | Failure::Other(message) => f.write_str(message),
+            Failure::Output(error) => write!(f, "cannot write the output: {error}"),
+            Failure::NeedsYes(action) => write!(f, "nothing was changed; add --yes to {action}"),
+            Failure::Interrupted => f.write_str("interrupted"),
+        }
+    }
+}

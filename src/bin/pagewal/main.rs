@@ -1,0 +1,52 @@
+//! The `pagewal` command, as `docs/command-line.md` describes it. It uses only the public API.
+
+mod args;
+mod change;
+mod dump;
+mod escape;
+mod failure;
+mod look;
+mod probe;
+mod report;
+mod test_sync;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use args::{Args, Command};
+use clap::CommandFactory;
+use failure::Outcome;
+use report::Report;
+
+fn main() -> ExitCode {
+    let args = Args::from_command_line();
+    let mut report = Report::new(args.json);
+    let outcome = run(args, &mut report);
+    match report.finish(outcome) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            let _ = writeln!(io::stderr(), "pagewal: {failure}");
+            ExitCode::from(failure.code())
+        }
+    }
+}
+
+fn run(Args { command, json, yes }: Args, report: &mut Report) -> Outcome {
+    match command {
+        Command::Info { log } => look::info(&log.dir, report),
+        Command::Dump(dump) => dump::run(&dump, json, report),
+        Command::Verify { log } => look::verify(&log.dir, report),
+        Command::Backup { log, to } => look::backup(&log.dir, &to, report),
+        Command::Repair { log } => change::repair(&log.dir, yes, report),
+        Command::Truncate { log, lsn } => change::truncate(&log.dir, lsn, yes, report),
+        Command::Restore { log, to, until } => change::restore(&log.dir, &to, until, report),
+        Command::RemoveSlot { log, name } => change::remove_slot(&log.dir, &name, yes, report),
+        Command::TestSync(test) => test_sync::run(&test, report),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "pagewal", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}
