@@ -41,7 +41,7 @@ pub enum ErrorKind {
     Io,
 }
 
-/// An error from the log. It is cheap to clone, so that every waiter can be given the same one.
+/// An error from the log. It can be cloned, so that every waiter gets the same one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Details>);
@@ -109,8 +109,14 @@ impl Error {
     }
 
     pub(crate) fn damaged(problem: impl fmt::Display) -> Error {
-        let advice = "restore a backup, or repair the log to keep what is whole";
-        Error::new(ErrorKind::Damaged, format!("the log is damaged: {problem}; {advice}"))
+        Error::damaged_with(format_args!(
+            "{problem}; restore a backup, or repair the log to keep what is whole"
+        ))
+    }
+
+    /// Damage for which `problem` has advice of its own.
+    pub(crate) fn damaged_with(problem: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Damaged, format!("the log is damaged: {problem}"))
     }
 
     pub(crate) fn closed() -> Error {

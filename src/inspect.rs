@@ -107,7 +107,7 @@ impl Inspection {
     }
 
     /// How many segment files there are, counting prepared and spare ones.
-    pub fn segment_files(&self) -> u64 {
+    pub fn segment_file_count(&self) -> u64 {
         self.survey.files
     }
 
@@ -144,7 +144,8 @@ impl Inspection {
     }
 
     /// Copies everything up to [`end_lsn`](Self::end_lsn) into `dir`, as a log that can be opened,
-    /// and gives that end. It is safe to crash and to run again.
+    /// and gives that end. It is safe to crash and to run again. A plain path is on the real file
+    /// system, wherever the log is.
     ///
     /// # Errors
     /// Those of [`Wal::backup`](crate::Wal::backup), and [`Trimmed`] if a live log's checkpoints

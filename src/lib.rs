@@ -12,7 +12,7 @@
 //! while let Some(record) = reader.next_record()? {
 //!     apply(record.lsn(), record.data());
 //! }
-//! let a = wal.append(b"put a 1")?; // into memory, with no system call
+//! let a = wal.append(b"put a 1")?; // into memory only
 //! wal.flush(a.lsn)?; // that record and all before it are durable
 //! let b = wal.commit(b"put b 2")?; // append and flush
 //! wal.checkpoint(b.end)?; // replay now starts after b

@@ -46,7 +46,8 @@ pub fn repair(dir: impl Into<Dir>) -> Result<Repair> {
 /// Makes a new log in `dir` from `source`, an archive or a backup, and gives its end.
 ///
 /// The log holds everything before `end`, which is the start or the end of a batch; with `None`,
-/// every whole batch. From an archive, replay starts at its first record. `source` is only read.
+/// every whole batch. From an archive, replay starts at its first record. `source` is only read,
+/// and may be damaged from `end` on. A plain path is on the real file system, wherever the other is.
 ///
 /// # Errors
 /// - [`InvalidLsn`] or [`Trimmed`] for any other position.
@@ -56,12 +57,13 @@ pub fn restore(source: impl Into<Dir>, dir: impl Into<Dir>, end: Option<Lsn>) ->
     maintain::restore(source.into(), dir.into(), end)
 }
 
-/// Removes a slot, durably. The next open frees the segments that only it kept.
+/// Removes a slot, durably. The next open takes back the segments that only it kept: up to eight
+/// stay as spares, and the rest are deleted.
 ///
 /// It reads no record, so it also works on a log that is damaged or has filled its disk.
 ///
 /// # Errors
-/// - [`NotFound`] if there is no such log or slot.
+/// - [`NotFound`] if there is no such log or slot, as after a run that got that far.
 /// - [`Damaged`] for a bad or missing control file, [`Locked`], [`Unsupported`] and [`Io`].
 pub fn remove_slot(dir: impl Into<Dir>, name: &str) -> Result<()> {
     maintain::remove_slot(dir.into(), name)

@@ -53,7 +53,8 @@ impl Options {
     }
 
     /// The size of a page (`BLCKSZ`) in bytes: a power of two from 4 KiB to 64 KiB, 8 KiB by
-    /// default. An existing log keeps its own.
+    /// default, or the device's block if [`pad_flushes`](Self::pad_flushes) needs more. An existing
+    /// log keeps its own.
     pub fn page_size(mut self, bytes: usize) -> Options {
         self.settings.page_size = Some(bytes as u64);
         self

@@ -1,5 +1,6 @@
 //! Counters. None is touched by an append that finds room, so they cost the fast path nothing.
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -29,7 +30,16 @@ pub struct Stats {
     pub segments_created: u64,
     /// Segment files reused.
     pub segments_recycled: u64,
-    latencies: Vec<u64>,
+    latencies: Latencies,
+}
+
+#[derive(Clone, Default)]
+struct Latencies(Vec<u64>);
+
+impl fmt::Debug for Latencies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Stats {
@@ -48,10 +58,10 @@ impl Stats {
     /// `percentile` is clamped to `0.0..=100.0`. The result errs upward by at most an eighth, and
     /// is `None` before the first flush.
     pub fn sync_latency(&self, percentile: f64) -> Option<Duration> {
-        let total: u64 = self.latencies.iter().sum();
+        let total: u64 = self.latencies.0.iter().sum();
         let rank = ((total as f64 * percentile.clamp(0.0, 100.0) / 100.0).ceil() as u64).max(1);
         let mut seen = 0;
-        let bucket = self.latencies.iter().position(|count| {
+        let bucket = self.latencies.0.iter().position(|count| {
             seen += count;
             seen >= rank
         })?;
@@ -134,7 +144,7 @@ impl Counters {
             ring_full_waits: self.ring_full_waits.get(),
             segments_created: self.segments_created.get(),
             segments_recycled: self.segments_recycled.get(),
-            latencies: self.flushes.0.iter().map(Counter::get).collect(),
+            latencies: Latencies(self.flushes.0.iter().map(Counter::get).collect()),
         }
     }
 }

@@ -195,7 +195,7 @@ impl Wal {
     /// the name of the snapshot that it belongs to. The next checkpoint replaces the note.
     ///
     /// # Errors
-    /// Those of `checkpoint`, and [`TooLarge`] past [`Checkpoint::MAX_NOTE`], 256 bytes.
+    /// Those of `checkpoint`, and [`TooLarge`] past [`Checkpoint::MAX_NOTE_BYTES`], 256 bytes.
     pub fn checkpoint_with(&self, lsn: Lsn, note: &[u8]) -> Result<()> {
         self.log.checkpoint(lsn, note)
     }
@@ -211,7 +211,7 @@ impl Wal {
     /// holds its segments until it is advanced or removed.
     ///
     /// # Errors
-    /// - [`InvalidOptions`] for an empty name, [`TooLarge`] past [`Slot::MAX_NAME`], 64 bytes, and
+    /// - [`InvalidOptions`] for an empty name, [`TooLarge`] past [`Slot::MAX_NAME_BYTES`], 64 bytes, and
     ///   [`AlreadyExists`] for one that is taken.
     /// - [`Full`] past [`Slot::MAX_COUNT`], 32 slots.
     /// - [`Trimmed`] before [`first_lsn`](Self::first_lsn), and those of [`checkpoint`](Self::checkpoint).

@@ -25,6 +25,7 @@ pub fn extend_by<const N: usize>(crc: u32, data: [u8; N]) -> u32 {
     if let Some(crc) = x86::extend(crc, &data) {
         return crc;
     }
+    // A copy of its own, so that only this path has to put the bytes in memory.
     by_library(crc, &std::hint::black_box(data))
 }
 

@@ -40,9 +40,18 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
         return Err(damage);
     }
     let (to, end) = (to.anchored()?, end.unwrap_or(survey.verdict.end));
-    survey.scanner_at(end, true)?;
+    if let Err(refusal) = survey.scanner_at(end, true) {
+        // The record at `end` may be the very one that is damaged. Those before it can vouch too.
+        let kept = survey.control.first()..end;
+        if !matches!(refusal.kind(), ErrorKind::InvalidLsn | ErrorKind::Damaged)
+            || end > survey.verdict.end
+            || read::tally(&survey.segments, survey.control.epoch, kept, &mut |_| {})?.end != end
+        {
+            return Err(refusal);
+        }
+    }
     let mut control = survey.control.clone();
-    pull_back(&mut control, end, to.vfs.scheduler().random().into())?;
+    pull_back(&mut control, end, to.scheduler().random().into())?;
     control.highest = control.layout.segment_before(end);
 
     // An earlier run may have crashed with nothing left to do but this.

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::format::control::{Control, History, State};
 use crate::lsn::Lsn;
 use crate::read::{self, Verdict};
-use crate::store::{DirectIo, Listing, Lock, Segments, Store, no_slot};
+use crate::store::{self, DirectIo, Listing, Lock, Segments, Store};
 use crate::vfs::{Blocks, Dir};
 use crate::write::recover;
 
@@ -43,7 +43,7 @@ impl Closed {
     }
 
     pub fn new_history(&self) -> History {
-        self.segments.dir.vfs.scheduler().random().into()
+        self.segments.dir.scheduler().random().into()
     }
 }
 
@@ -63,8 +63,7 @@ pub fn remove_slot(dir: Dir, name: &str) -> Result<()> {
     let log = Closed::take(dir)?;
     // An earlier run may have removed it only in the page cache.
     log.store.confirm()?;
-    log.store
-        .update(|control| control.slots.remove(name).map(drop).ok_or_else(|| no_slot(name)))?;
+    log.store.update(|control| store::remove_slot(control, name))?;
     Ok(())
 }
 

@@ -30,7 +30,7 @@ pub fn current_control(segments: &Segments, epoch: Epoch, lsn: Lsn) -> Result<Co
 /// Waits for a whole batch to appear at the scanner, and gives its end or a later one.
 pub fn wait_for_more(scanner: &Scanner, timeout: Duration) -> Result<Option<Lsn>> {
     let (segments, epoch, from) = (scanner.segments(), scanner.epoch(), scanner.position());
-    let scheduler = segments.dir.vfs.scheduler();
+    let scheduler = segments.dir.scheduler();
     let deadline = scheduler.now().saturating_add(timeout);
     loop {
         let control = current_control(segments, epoch, from)?;

@@ -114,6 +114,13 @@ fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], bool, Control
     let differ = matches!(&copies, [Ok((_, left)), Ok((_, right))] if left != right);
     let [left, right] = copies;
     let newest = if sequences[1] > sequences[0] { right } else { left };
-    let (_, control) = newest.map_err(|flaw| Error::from(flaw).in_file(path).at_offset(0))?;
+    let (_, control) = newest.map_err(|flaw| {
+        let advice = "no repair rebuilds a control file, so restore a backup or an archive";
+        let error = match flaw {
+            Flaw::Invalid(problem) => Error::damaged_with(format_args!("{problem}; {advice}")),
+            Flaw::Unknown(_) => flaw.into(),
+        };
+        error.in_file(path).at_offset(0)
+    })?;
     Ok((sequences, differ, control))
 }

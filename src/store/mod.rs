@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use control_file::{ControlFile, DRAFT, UNFINISHED_COPY};
 pub use control_file::{NAME as CONTROL, read_control};
 pub use copy::Draft;
-pub use positions::{Checkpoint, Slot, no_slot};
+pub use positions::{Checkpoint, Slot, no_slot, remove_slot};
 pub use segments::{DirectIo, Handle, Segments, read_header};
 pub use supply::{Fill, Prepared, Supply};
 
@@ -57,8 +57,8 @@ impl Listing {
             let message = "a backup or restore into this directory did not finish; run it again";
             return Err(Error::new(ErrorKind::NotFound, message).in_file(&dir.path));
         }
-        let message = "there are segments but no control file; restore an archive into a new \
-                       directory, and a damaged log from a backup";
+        let message = "there are segments but no control file; an archive opens only once it is \
+                       restored, and a log that lost that file needs a backup or an archive";
         Err(Error::new(ErrorKind::Damaged, message).in_file(dir.join(CONTROL)))
     }
 

@@ -1,6 +1,6 @@
 //! The positions that a log stores, as callers see them.
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
 use crate::lsn::Lsn;
 
@@ -16,7 +16,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// The most bytes that a note can have.
-    pub const MAX_NOTE: usize = MAX_NOTE;
+    pub const MAX_NOTE_BYTES: usize = MAX_NOTE;
 
     pub(crate) fn of(control: &Control) -> Checkpoint {
         Checkpoint { lsn: control.checkpoint, note: control.note.clone() }
@@ -36,7 +36,7 @@ pub struct Slot {
 
 impl Slot {
     /// The most bytes that a name can have.
-    pub const MAX_NAME: usize = MAX_SLOT_NAME;
+    pub const MAX_NAME_BYTES: usize = MAX_SLOT_NAME;
 
     /// The most slots that a log can have.
     pub const MAX_COUNT: usize = MAX_SLOTS;
@@ -44,6 +44,10 @@ impl Slot {
     pub(crate) fn all_of(control: &Control) -> Vec<Slot> {
         control.slots.iter().map(|(name, &lsn)| Slot { name: name.clone(), lsn }).collect()
     }
+}
+
+pub fn remove_slot(control: &mut Control, name: &str) -> Result<()> {
+    control.slots.remove(name).map(drop).ok_or_else(|| no_slot(name))
 }
 
 pub fn no_slot(name: &str) -> Error {

@@ -17,10 +17,13 @@ use crate::vfs::{File, WriteThrough};
 
 /// A way to make written records durable.
 ///
-/// For each flush the log calls exactly one of the two syncs, on one thread at a time. If the
-/// flush's own write is the only one not yet synced, it calls [`sync_write`](Self::sync_write).
-/// If earlier writes only freed ring space, it calls [`sync_all`](Self::sync_all). An error or a
-/// panic from either poisons the log; neither is ever retried, and neither may call the log.
+/// The log calls the two syncs on one thread at a time. If a flush's own write is the only one not
+/// yet synced, it calls [`sync_write`](Self::sync_write). After other writes, and when it leaves a
+/// segment, it calls [`sync_all`](Self::sync_all). An error or a panic from either poisons the log;
+/// neither is ever retried, and neither may call the log.
+///
+/// The control file and new segments get real syncs whatever the method. So do records, now and
+/// then, under a method that is not durable.
 ///
 /// ```
 /// use pagewal::sync::{Guarantee, SyncMethod};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::{File, OpenMode, OsVfs, Vfs};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::wait::Scheduler;
 
 /// A directory and the file system that it is on.
 ///
@@ -44,6 +45,10 @@ impl Dir {
     /// Another directory on the same file system.
     pub(crate) fn sibling(&self, path: &Path) -> Dir {
         Dir { vfs: self.vfs.clone(), path: path.to_owned() }
+    }
+
+    pub(crate) fn scheduler(&self) -> Arc<dyn Scheduler> {
+        self.vfs.runtime().0
     }
 
     pub(crate) fn join(&self, name: &str) -> PathBuf {

@@ -6,11 +6,12 @@
 mod buffer;
 mod dir;
 mod os;
+mod pointers;
 pub(crate) mod transfer;
 
 use std::any::Any;
 use std::ffi::OsString;
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -56,10 +57,20 @@ pub trait Vfs: Debug + Send + Sync + 'static {
         std::path::absolute(path)
     }
 
-    /// Lets the simulated disk take over time and background work. Its type is private.
-    #[doc(hidden)]
-    fn scheduler(&self) -> Arc<dyn Scheduler> {
-        Arc::new(Threads::new())
+    /// Where a log on this file system gets its clock, randomness and threads. A wrapper should
+    /// forward this, or a simulated disk inside it no longer replays its seed.
+    fn runtime(&self) -> Runtime {
+        Runtime(Arc::new(Threads::new()))
+    }
+}
+
+/// A clock, randomness and threads, real or simulated. It can only be passed on: see [`Vfs::runtime`].
+#[derive(Clone)]
+pub struct Runtime(pub(crate) Arc<dyn Scheduler>);
+
+impl Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
     }
 }
 

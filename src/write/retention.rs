@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
-use crate::store::no_slot;
+use crate::store::{self, no_slot};
 
 /// Keeps the segments of one state of the log from being reused, until it is dropped.
 pub struct Hold<'a> {
@@ -89,7 +89,7 @@ impl Log {
 
     pub fn remove_slot(&self, name: &str) -> Result<()> {
         self.check_accepting()?;
-        self.release(|control| control.slots.remove(name).map(drop).ok_or_else(|| no_slot(name)))
+        self.release(|control| store::remove_slot(control, name))
     }
 
     /// A change of the control file that may let segments go.

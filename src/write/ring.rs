@@ -150,6 +150,9 @@ impl Ring {
             let start = position(word);
             if word & CLOSED != 0 {
                 Err(Refusal::Closed)
+            } else if size == 0 {
+                // The flags stay, so that the next append still follows the one before any padding.
+                Ok(word)
             } else if start.plus(size) > bound {
                 Err(Refusal::OutOfBounds(start.plus(size)))
             } else if start.plus(first_part) > limit {
@@ -383,8 +386,9 @@ impl Memory {
     fn prefetch(&self, _end: Lsn) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("sse4.2") {
+            const DISTANCE: u64 = 1024;
             let ahead =
-                self.base.as_ptr().wrapping_add(_end.plus(1024).offset_in(self.size) as usize);
+                self.base.as_ptr().wrapping_add(_end.plus(DISTANCE).offset_in(self.size) as usize);
             // SAFETY: a prefetch changes nothing and never faults, whatever its address. Every
             // processor with SSE 4.2 has this one, or skips it.
             unsafe {

@@ -48,7 +48,7 @@ pub struct Settings {
 
 pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Recovery)> {
     let dir = dir.anchored()?;
-    let scheduler = dir.vfs.scheduler();
+    let scheduler = dir.scheduler();
     let Opened { store, segments, supply, counters, recovery } = open(&dir, settings, &*scheduler)?;
     let (control, end) = (store.control(), recovery.end);
     segments.report_fallback();
@@ -204,9 +204,11 @@ impl Settings {
         if end >= self.expect_at_least {
             return Ok(());
         }
-        let problem =
-            format!("it ends at {end}, short of the position that it is expected to have");
-        Err(Error::damaged(problem).in_file(&dir.path).at(self.expect_at_least))
+        let problem = format!(
+            "it ends at {end}, short of the position that it is expected to have; put back the \
+             newer log, or start from an older snapshot"
+        );
+        Err(Error::damaged_with(problem).in_file(&dir.path).at(self.expect_at_least))
     }
 
     fn max_files(&self, layout: &Layout) -> Result<u64> {

@@ -16,10 +16,11 @@ fn a_damaged_log_is_diagnosed_repaired_and_reopened() {
     assert_fails(inspect::verify(&dir), ErrorKind::Damaged, &[]);
 
     assert_says(&run(3, "verify", &dir, &[]), &["damaged", "0000000000000001.wal", &offset, &from]);
+    assert_says(&run(3, "truncate", &dir, &[&from, "--yes"]), &["repair"]);
     assert_says(&run(4, "repair", &dir, &[]), &[&format!("{from} to {to}"), "--yes"]);
     before.assert_unchanged(&dir);
     let repaired = json(0, "repair", &dir, &["--yes"]);
-    assert_eq!(repaired["drops"], json!([{"from": from, "to": to, "bytes": 56}]));
+    assert_eq!(repaired["drops"], json!([{"from_lsn": from, "to_lsn": to, "bytes": 56}]));
     assert!(Path::new(repaired["old_files"].as_str().unwrap()).join("control").exists());
     assert_says(&run(0, "verify", &dir, &[]), &["whole"]);
 
@@ -35,13 +36,17 @@ fn truncate_shows_all_that_it_would_drop_and_acts_only_with_yes_on_a_closed_log(
     wal.create_slot("behind", two.lsn).unwrap();
     wal.create_slot("replica", three.end).unwrap();
     wal.checkpoint(three.lsn).unwrap();
-    assert_says(&run(1, "truncate", &dir, &[&at, "--yes"]), &["in use"]);
+    assert_eq!(json(1, "truncate", &dir, &[&at])["error"]["kind"], "locked");
+    let mut batch = batch_of(["a", "b"]);
+    wal.append_batch(&mut batch).unwrap();
     drop(wal);
 
     let before = Snapshot::of(&dir);
+    let inside = batch.lsns().last().unwrap().to_string();
+    assert_says(&run(2, "truncate", &dir, &[&inside]), &["middle of a batch"]);
     let plan = json(4, "truncate", &dir, &[&at]);
     let shown = ["drops_records", "moves_slots", "moves_checkpoint"].map(|key| &plan[key]);
-    assert_eq!(json!(shown), json!([2, ["replica"], true]));
+    assert_eq!(json!(shown), json!([4, ["replica"], true]));
     before.assert_unchanged(&dir);
     run(0, "truncate", &dir, &[&at, "--yes"]);
     assert_eq!(Wal::open(&dir).unwrap().end_lsn(), two.lsn);
@@ -56,8 +61,8 @@ fn remove_slot_shows_what_only_that_slot_keeps() {
     wal.checkpoint(three.end).unwrap();
     drop(wal);
 
-    assert_eq!(json(4, "remove-slot", &dir, &["old"])["drops"][0]["to"], two.lsn.to_string());
-    assert_eq!(json(4, "remove-slot", &dir, &["newer"])["drops"][0]["bytes"], 0);
+    assert_eq!(json(4, "remove-slot", &dir, &["old"])["drops"][0]["to_lsn"], two.lsn.to_string());
+    assert_eq!(json(4, "remove-slot", &dir, &["newer"])["drops"], json!([]));
     run(0, "remove-slot", &dir, &["old", "--yes"]);
     let slots = Wal::open(&dir).unwrap().slots();
     assert_eq!(Vec::from_iter(slots.iter().map(|slot| &slot.name)), ["newer"]);
@@ -75,6 +80,40 @@ fn restore_makes_a_log_up_to_a_point_and_overwrites_none() {
 
     assert_says(&run(2, "repair", &archive, &["--yes"]), &["is an archive"]);
     assert_says(&run(2, "restore", &archive, &[dir.path().to_str().unwrap()]), &["already holds"]);
-    run(0, "restore", &archive, &[to.to_str().unwrap(), "--until", &three.lsn.to_string()]);
+    run(0, "restore", &archive, &[to.to_str().unwrap(), "--to", &three.lsn.to_string()]);
     assert_replays(&Wal::open(&to).unwrap(), &["one", "two"]);
+}
+
+#[test]
+fn a_damaged_source_restores_up_to_where_verify_says_that_it_is_whole() {
+    let ((dir, [_, two, _]), to) = (three_records(), temp_dir());
+    damage(&dir, two.lsn);
+    let (whole, path) =
+        (json(3, "verify", &dir, &[])["whole_to_lsn"].take(), to.path().to_str().unwrap());
+    run(3, "restore", &dir, &[path]);
+    run(2, "restore", &dir, &[path, "--to", &shifted(two.lsn, -1).to_string()]);
+    run(0, "restore", &dir, &[path, "--to", whole.as_str().unwrap()]);
+    assert_replays(&Wal::open(&to).unwrap(), &["one"]);
+}
+
+#[test]
+fn a_lost_control_file_is_not_sent_to_repair() {
+    let (dir, _) = three_records();
+    std::fs::write(dir.path().join("control"), "").unwrap();
+    assert_says(&run(3, "repair", &dir, &["--yes"]), &["no repair rebuilds"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")] // Only Linux has both `/dev/full` and a root.
+fn nothing_is_dropped_unseen_or_by_root_from_the_log_of_another() {
+    let (dir, [_, two, _]) = three_records();
+    let (before, rest) = (Snapshot::of(&dir), [&two.lsn.to_string(), "--yes"]);
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = command("truncate", &dir, &rest).stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    // Only root may give a file away.
+    if std::os::unix::fs::chown(dir.path().join("control"), Some(4321), None).is_ok() {
+        assert_says(&run(2, "truncate", &dir, &rest), &["user 4321"]);
+    }
+    before.assert_unchanged(&dir);
 }

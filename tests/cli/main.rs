@@ -50,12 +50,12 @@ fn three_records() -> (tempfile::TempDir, [Appended; 3]) {
     (dir, ["one", "two", "three"].map(|text| wal.commit(text.as_bytes()).unwrap()))
 }
 
-/// Flips a bit in the data of the record at `lsn`, in the first segment. Gives the record's offset.
+/// Flips a bit at the end of a header at `lsn`, in the first segment. Gives the offset of `lsn`.
 fn damage(dir: impl AsRef<Path>, lsn: Lsn) -> usize {
     let path = dir.as_ref().join("0000000000000001.wal");
     let (mut bytes, offset) =
         (std::fs::read(&path).unwrap(), u64::from(lsn) as usize - SEGMENT + PAGE);
-    bytes[offset + HEADER] ^= 1;
+    bytes[offset + HEADER - 1] ^= 1;
     std::fs::write(path, bytes).unwrap();
     offset
 }
@@ -75,7 +75,7 @@ fn misuse_has_its_own_code_and_names_its_cause() {
         ("dump", &["--from", "0xffffffffffffffff"], "past the end"),
         ("dump", &["--from", "0x10018", "--to", "5"], "lies after"),
         ("dump", &["--max-bytes", "16 furlongs"], "16MiB"),
-        ("dump", &["--format", "hex", "--json"], "disagree"),
+        ("dump", &["--format", "raw", "--json"], "disagree"),
         ("dump", &["--stats", "--follow"], "cannot be used with"),
         ("truncate", &["0x10001", "--yes"], "record"),
         ("remove-slot", &["nobody", "--yes"], "no slot"),

@@ -14,16 +14,17 @@ fn info_tells_positions_slots_and_whether_the_log_was_closed() {
     wal.create_slot("slow\x1b[2J", first.lsn).unwrap();
     wal.checkpoint_with(first.end, b"snap\x07").unwrap();
     let last = wal.commit(b"x").unwrap();
-    assert_eq!(json(0, "info", &dir, &[])["status"], "open");
+    assert_eq!(json(0, "info", &dir, &[])["status"], "not_closed");
     wal.close().unwrap();
 
     let info = json(0, "info", &dir, &[]);
-    let slot = json!({"name": "slow\x1b[2J", "lsn": "0x10000", "holds_back": 1024, "behind": 1049});
+    let slot =
+        json!({"name": "slow\x1b[2J", "lsn": "0x10000", "held_bytes": 1024, "behind_bytes": 1049});
     assert_eq!((&info["status"], &info["slots"]), (&json!("closed"), &json!([slot])));
-    assert_eq!(info["checkpoint"], first.end.to_string());
+    assert_eq!(info["checkpoint_lsn"], first.end.to_string());
     assert_eq!(info["end_lsn"], last.end.to_string());
     assert_eq!(info["segment_files"], segment_count(&dir));
-    assert!(info["disk_use"].as_u64().unwrap() > (segment_count(&dir) * SEGMENT) as u64);
+    assert!(info["disk_use_bytes"].as_u64().unwrap() > (segment_count(&dir) * SEGMENT) as u64);
     assert_says(
         &run(0, "info", &dir, &[]),
         &["closed cleanly", "snap\\x07", "holds back 1.00 KiB"],
@@ -60,13 +61,15 @@ fn dump_takes_a_range_a_limit_and_sizes_as_people_type_them() {
     assert_eq!(raw(&["--max-bytes", "2"]), "ontwth");
 
     small().open(&dir).unwrap().commit(&[b'x'; 5000]).unwrap();
-    for size in [&["4KiB"][..], &["4k"], &["4 KB"], &["4", "kB"], &["4096"]] {
+    for size in [&["4KiB"][..], &["4k"], &["4 KB"], &["4", "kB"], &["4", "k"], &["4096"]] {
         assert_eq!(raw(&[&["--max-bytes"], size].concat()).len(), 11 + 4096, "{size:?}");
     }
+    assert_eq!(raw(&["--max-bytes=1", "KB"]).len(), 11 + 1024);
+    assert_eq!(json(0, "dump", &dir, &["--format", "hex"])["hex"], "6f6e65");
     let stats = json(0, "dump", &dir, &["--stats"]);
     let histogram =
-        [(4, 2), (8, 1), (8192, 1)].map(|(size, n)| json!({"up_to": size, "records": n}));
-    assert_eq!((&stats["data"], &stats["histogram"]), (&json!(5011), &json!(histogram)));
+        [(4, 2), (8, 1), (8192, 1)].map(|(size, n)| json!({"up_to_bytes": size, "records": n}));
+    assert_eq!((&stats["data_bytes"], &stats["histogram"]), (&json!(5011), &json!(histogram)));
 }
 
 #[test]
@@ -93,7 +96,7 @@ fn verify_tells_a_torn_tail_from_damage() {
     let last = wal.commit(b"torn").unwrap();
     drop(wal);
     std::fs::write(dir.path().join("control"), while_open).unwrap();
-    damage(&dir, last.lsn);
+    damage(&dir, shifted(last.lsn, 1));
     let torn = json(0, "verify", &dir, &[]);
     assert_eq!((&torn["verdict"], &torn["records"]), (&json!("torn_tail"), &json!(3)));
 
@@ -103,6 +106,7 @@ fn verify_tells_a_torn_tail_from_damage() {
     assert_eq!((&error["offset"], &error["lsn"]), (&json!(offset), &json!(two.lsn.to_string())));
     assert!(error["file"].as_str().unwrap().ends_with("0000000000000001.wal"));
     assert_says(&run(3, "dump", &dir, &[]), &["one\n", "damaged"]);
+    assert_says(&run(3, "dump", &dir, &["--format", "json"]), &[r#"{"error":{"kind":"damaged""#]);
 }
 
 #[test]
@@ -117,6 +121,8 @@ fn the_reading_commands_change_nothing_and_work_on_a_live_log() {
     };
     std::fs::remove_file(dir.path().join("lock")).unwrap();
     let before = Snapshot::of(&dir);
+    let inside = dir.path().join("copy");
+    assert_says(&run(2, "backup", &dir, &[inside.to_str().unwrap()]), &["within the source"]);
     assert_replays(&read_all("of closed"), &["one", "two", "three"]);
     before.assert_unchanged(&dir);
 

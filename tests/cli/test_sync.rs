@@ -29,9 +29,8 @@ fn every_test_runs_for_every_method_and_leaves_no_file() {
 }
 
 #[test]
-fn methods_are_chosen_in_any_spelling_and_weak_ones_are_marked() {
-    let default = Method::default().name().to_uppercase().replace('_', "-");
-    let chosen = ["--method", &format!("{default},None")];
+fn chosen_methods_run_beside_the_default_and_weak_ones_are_marked() {
+    let chosen = ["--method", "NONE,None"];
     let dir = temp_dir();
     let text = run(0, "test-sync", &dir, &[&QUICK[..], &chosen].concat());
     let rows = Vec::from_iter(text.lines().skip(3).take_while(|line| !line.is_empty()));

@@ -98,7 +98,10 @@ fn on_one_thread_no_segment_is_prepared_inside_an_update_that_it_would_wait_for(
         if call.path.ends_with(CONTROL) && steps.fetch_add(1, SeqCst) == 0 {
             disk.set_overlap(1.0);
         }
-        assert!(call.op != Op::Allocate || steps.load(SeqCst) >= 4, "the update is under way");
+        assert!(
+            !matches!(call.op, Op::Allocate { .. }) || steps.load(SeqCst) >= 4,
+            "the update is under way"
+        );
         None
     });
     wal.checkpoint(a.end).unwrap();

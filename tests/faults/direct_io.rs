@@ -73,7 +73,9 @@ fn a_sector_that_does_not_fit_the_page_means_buffered_io() {
     for (sector, direct) in [(BLOCK, true), (PAGE, true), (2 * PAGE, false), (3 * SECTOR, false)] {
         let rig = Rig::new();
         rig.disk.set_sector_size(sector as u64);
-        let why = format!("a sector or block of {sector} bytes, does not fit the page of {PAGE}");
+        let why = format!(
+            "its unit, a sector or block of {sector} bytes, does not fit the page of {PAGE}"
+        );
         if !direct {
             let required = rig.with(|options| options.direct_io(DirectIo::Always));
             assert_fails(required.try_open(), Unsupported, &[&why]);

@@ -127,7 +127,7 @@ fn a_file_that_is_named_almost_like_a_segment_is_not_counted() {
     for name in ["5.wal", "000000000000000A.wal", &segment(0), "0000100000000000.wal"] {
         rig.write(name, b"mine");
     }
-    assert_eq!(inspect::open(rig.dir(DIR)).unwrap().segment_files(), 2);
+    assert_eq!(inspect::open(rig.dir(DIR)).unwrap().segment_file_count(), 2);
 }
 
 #[test]

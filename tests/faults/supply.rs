@@ -158,7 +158,7 @@ fn a_new_segment_is_filled_with_zeros_except_under_bulk_load() {
 #[test]
 fn a_segment_is_reserved_before_it_is_filled_so_a_failure_to_reserve_is_reported() {
     let rig = Rig::new();
-    rig.fail_nth(0, Fault::Io, |call| call.op == Op::Allocate);
+    rig.fail_nth(0, Fault::Io, |call| matches!(call.op, Op::Allocate { .. }));
     let error = assert_fails(rig.try_open(), Io, &["allocate a segment"]);
     assert_names(&error, &segment(1), None, None);
 }

@@ -124,8 +124,12 @@ fn an_empty_batch_appends_nothing() {
     let before = wal.append(b"before").unwrap();
     let empty = wal.append_batch(&mut Batch::new()).unwrap();
     assert_eq!((empty.lsn, empty.end, wal.end_lsn()), (before.end, before.end, before.end));
-    assert_eq!(wal.commit(b"after").unwrap().follows, before.end);
-    assert_replays(&wal, &["before", "after"]);
+    let after = wal.commit(b"after").unwrap();
+    assert_eq!(after.follows, before.end);
+    wal.switch_segment().unwrap();
+    wal.append_batch(&mut Batch::new()).unwrap();
+    assert_eq!(wal.commit(b"after padding").unwrap().follows, after.end);
+    assert_replays(&wal, &["before", "after", "after padding"]);
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn every_kind_of_directory_can_be_read_verified_and_restored_without_a_write() {
         let seen = inspect::open(Dir::on(ReadOnly, &dir)).unwrap();
         assert_eq!((seen.status(), seen.history()), (status, history));
         assert_eq!((seen.page_size(), seen.segment_size()), (PAGE, SEGMENT as u64));
-        assert_eq!(seen.segment_files(), segment_count(&dir) as u64);
+        assert_eq!(seen.segment_file_count(), segment_count(&dir) as u64);
         assert_eq!(entries(&mut seen.read_from(records[5].lsn).unwrap()), records[5..]);
         assert_fails(seen.read_from(shifted(records[5].lsn, 1)), ErrorKind::InvalidLsn, &[]);
 

@@ -12,7 +12,7 @@ fn slots(wal: &Wal) -> Vec<(String, Lsn)> {
 #[test]
 fn a_note_is_stored_with_its_checkpoint_until_the_next() {
     let (dir, wal) = new_log();
-    let (a, note) = (wal.append(b"a").unwrap(), payload(0, Checkpoint::MAX_NOTE));
+    let (a, note) = (wal.append(b"a").unwrap(), payload(0, Checkpoint::MAX_NOTE_BYTES));
     wal.checkpoint_with(a.end, &note).unwrap();
     wal.checkpoint_with(a.lsn, b"older, so ignored").unwrap();
     drop(wal);
@@ -110,7 +110,7 @@ fn bad_names_notes_and_positions_are_refused_and_change_nothing() {
 #[test]
 fn the_most_slots_with_the_longest_names_fit_and_one_more_is_refused() {
     let (dir, wal) = new_log();
-    let name = |index| format!("{index:0width$}", width = Slot::MAX_NAME);
+    let name = |index| format!("{index:0width$}", width = Slot::MAX_NAME_BYTES);
     let all: Vec<_> = (0..Slot::MAX_COUNT).map(|index| (name(index), wal.end_lsn())).collect();
     all.iter().rev().for_each(|(name, lsn)| wal.create_slot(name, *lsn).unwrap());
     let before = Snapshot::of(&dir);

@@ -93,7 +93,10 @@ impl Aim {
             Aim::Writes => matches!(call.op, Op::Write { .. }),
             Aim::Syncs => matches!(call.op, Op::Sync(_) | Op::SyncDir),
             Aim::Control => call.path.ends_with("control"),
-            Aim::Names => matches!(call.op, Op::Rename | Op::Remove | Op::SyncDir | Op::Allocate),
+            Aim::Names => matches!(
+                call.op,
+                Op::Rename { .. } | Op::Remove | Op::SyncDir | Op::Allocate { .. }
+            ),
         }
     }
 }

@@ -261,3 +261,13 @@ fn a_crash_while_a_slot_is_removed_offline_changes_nothing_else() {
         assert_eq!(found, (history, 0, last.lsn, last.end), "seed {seed}");
     }
 }
+
+#[test]
+fn a_disk_behind_a_pointer_still_replays_its_seed() {
+    let history = || {
+        let boxed: Box<dyn pagewal::vfs::Vfs> = Box::new(SimDisk::new(7));
+        let options = Options::new().segment_size(64 * KIB).vfs(std::sync::Arc::new(boxed));
+        options.open("log").unwrap().history()
+    };
+    assert_eq!(history(), history());
+}

@@ -35,10 +35,12 @@ impl Usage {
         let count = |dir: &Path| fs::read_dir(dir).unwrap().count();
         eventually("excess segments are removed", || count(dir) <= MOST_FILES);
         let on_linux = cfg!(target_os = "linux");
+        // QEMU keeps memory for every thread that has run, and that counts as the process's.
+        let is_own = on_linux && std::env::var_os("PAGEWAL_UNDER_QEMU").is_none();
         Usage {
             heap_bytes: HEAP.allocated(),
             files: count(dir),
-            resident_bytes: if on_linux { resident_bytes() } else { 0 },
+            resident_bytes: if is_own { resident_bytes() } else { 0 },
             descriptors: if on_linux { count(Path::new("/proc/self/fd")) } else { 0 },
         }
     }

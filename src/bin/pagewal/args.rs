@@ -1,6 +1,6 @@
 //! The command line. The doc comments here are its help.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,10 +19,7 @@ pub struct Args {
     pub command: Command,
     /// Print JSON
     #[arg(long, global = true, display_order = 100)]
-    pub json: bool,
-    /// Go ahead with what drops data
-    #[arg(long, global = true, display_order = 100)]
-    pub yes: bool,
+    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -45,12 +42,15 @@ pub enum Command {
         log: Log,
         /// A directory that holds no log yet
         #[arg(value_hint = ValueHint::DirPath)]
-        to: PathBuf,
+        new_dir: PathBuf,
     },
     /// Show what a repair would drop; with --yes, keep what is whole
     Repair {
         #[command(flatten)]
         log: Log,
+        /// Go ahead
+        #[arg(long)]
+        yes: bool,
     },
     /// Show what lies from an LSN on; with --yes, drop it
     Truncate {
@@ -58,6 +58,9 @@ pub enum Command {
         log: Log,
         /// The start of the first batch to drop
         lsn: Lsn,
+        /// Go ahead
+        #[arg(long)]
+        yes: bool,
     },
     /// Make a new log from an archive or a backup
     Restore {
@@ -65,10 +68,10 @@ pub enum Command {
         log: Log,
         /// A directory that holds no log yet
         #[arg(value_hint = ValueHint::DirPath)]
-        to: PathBuf,
+        new_dir: PathBuf,
         /// The start of the first batch to leave out
-        #[arg(long, value_name = "LSN")]
-        until: Option<Lsn>,
+        #[arg(long = "to", alias = "until", value_name = "LSN")]
+        end: Option<Lsn>,
     },
     /// Show what only one slot keeps; with --yes, remove the slot
     RemoveSlot {
@@ -76,6 +79,9 @@ pub enum Command {
         log: Log,
         /// The slot's name
         name: String,
+        /// Go ahead
+        #[arg(long)]
+        yes: bool,
     },
     /// Measure each sync method on a disk, and recommend options
     TestSync(TestSync),
@@ -101,7 +107,7 @@ pub struct Dump {
     #[arg(long, value_name = "LSN")]
     pub from: Option<Lsn>,
     /// Stop before the record that starts here or later
-    #[arg(long, value_name = "LSN")]
+    #[arg(long, alias = "until", value_name = "LSN")]
     pub to: Option<Lsn>,
     /// Stop after this many records
     #[arg(long, short = 'n', value_name = "COUNT")]
@@ -141,7 +147,7 @@ pub struct TestSync {
     /// The time for each of about 40 tests
     #[arg(long, short, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
-    /// Compare only these sync methods
+    /// Compare only these sync methods with the default
     #[arg(long, value_delimiter = ',', value_parser = method)]
     pub method: Vec<Method>,
     /// The size of the test's file, from 16 KiB to 1 GiB
@@ -150,21 +156,24 @@ pub struct TestSync {
 }
 
 impl Args {
+    /// `dump --format json` is `dump --json`.
+    pub fn wants_json(&self) -> bool {
+        self.json || matches!(self.command, Command::Dump(Dump { format: Some(Format::Json), .. }))
+    }
+
     /// Exits with help, or with code 2, where that is what the words call for.
     pub fn from_command_line() -> Args {
         let mut words: Vec<OsString> = Vec::new();
         for word in std::env::args_os() {
             // A shell splits `16 MB` in two.
-            let is_unit =
-                ["kb", "kib", "mb", "mib", "gb", "gib"].map(|u| word.eq_ignore_ascii_case(u));
-            match &mut words[..] {
-                [.., flag, number]
-                    if is_unit.contains(&true)
-                        && (flag == "--max-bytes" || flag == "--file-size")
-                        && number.to_str().is_some_and(|text| text.parse::<f64>().is_ok()) =>
-                {
-                    number.push(word);
-                }
+            let before = words[words.len().saturating_sub(2)..].join(OsStr::new("="));
+            let is_split =
+                before.to_string_lossy().rsplit_once('=').is_some_and(|(flag, number)| {
+                    (flag.ends_with("--max-bytes") || flag.ends_with("--file-size"))
+                        && size(&format!("{number} {}", word.display())).is_ok()
+                });
+            match words.last_mut() {
+                Some(number) if is_split && !Path::new(&word).exists() => number.push(word),
                 _ => words.push(word),
             }
         }

@@ -1,126 +1,136 @@
-//! `repair`, `truncate`, `restore` and `remove-slot`. What drops data shows it first, and needs `--yes`.
+//! `repair`, `truncate` and `remove-slot`. Each shows what it would drop, and acts only with `--yes`.
 
 use std::ops::Range;
 use std::path::Path;
 
-use indicatif::BinaryBytes;
 use pagewal::inspect::{self, Inspection, Status};
-use pagewal::{ErrorKind, Lsn, offline};
-use serde_json::{Value, json};
+use pagewal::{Lsn, offline};
+use serde_json::Value;
 
 use crate::failure::{Failure, Outcome};
 use crate::report::Report;
 
-fn confirm(yes: bool, action: &'static str) -> Outcome {
+/// Nothing is dropped unless what would be has been shown.
+fn confirm(yes: bool, action: &'static str, report: &mut Report) -> Outcome {
+    report.check()?;
     if yes { Ok(()) } else { Err(Failure::NeedsYes(action)) }
 }
 
-fn inspect_log(dir: &Path) -> Outcome<Inspection> {
+fn inspect_to_change(dir: &Path) -> Outcome<Inspection> {
     let log = inspect::open(dir)?;
-    if log.status() == Status::Archive {
-        let message = format!("{dir:?} is an archive; `pagewal restore` makes a log from it");
-        return Err(Failure::Misuse(message));
-    }
-    Ok(log)
+    let message = if log.status() == Status::Archive {
+        format!(
+            "{dir:?} is an archive; `pagewal restore` makes a log of it, or with --to of its start"
+        )
+    } else if let Some(owner) = owner_other_than_root(dir) {
+        format!("files made by root would lock out the log's owner; run this as user {owner}")
+    } else {
+        return Ok(log);
+    };
+    Err(Failure::Misuse(message))
 }
 
-fn show_range(key: &str, range: &Range<Lsn>, log: &Inspection, report: &mut Report) -> Value {
-    let (from, to) = (range.start, range.end);
-    let bytes = log.bytes_between(from, to);
-    report.labelled(key, format_args!("{from} to {to}, {}", BinaryBytes(bytes)));
-    json!({"from": from.to_string(), "to": to.to_string(), "bytes": bytes})
+/// The log's owner, if this is root's process and not root's log.
+#[cfg(unix)]
+fn owner_other_than_root(dir: &Path) -> Option<u32> {
+    let owner = std::os::unix::fs::MetadataExt::uid(&dir.join("control").metadata().ok()?);
+    (owner != 0 && rustix::process::geteuid().is_root()).then_some(owner)
 }
 
-/// Shows all that a log loses by being cut down to `kept`.
-fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: &mut Report) {
-    let shown = show_range("keeps", &kept, log, report);
-    report.value("keeps", shown);
-    let shown = Vec::from_iter(dropped.iter().map(|range| show_range("drops", range, log, report)));
+/// Here a new file takes its rights from its directory.
+#[cfg(not(unix))]
+fn owner_other_than_root(_: &Path) -> Option<u32> {
+    None
+}
+
+fn show_drops(dropped: &[Range<Lsn>], log: &Inspection, report: &mut Report) {
+    let dropped = dropped.iter().filter(|range| !range.is_empty());
+    let shown = Vec::from_iter(dropped.map(|range| report.range("drops", range, log)));
     if shown.is_empty() {
         report.labelled("drops", "nothing");
     }
     report.value("drops", shown);
+    report.value("applied", false);
+}
+
+/// Shows all that a log loses by being cut down to `kept`.
+fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: &mut Report) {
+    let shown = report.range("keeps", &kept, log);
+    report.value("keeps", shown);
+    show_drops(dropped, log, report);
     let moved = log.slots().into_iter().filter(|slot| slot.lsn < kept.start || slot.lsn > kept.end);
     let moved = Vec::from_iter(moved.map(|slot| slot.name));
-    moved.iter().for_each(|name| report.labelled("moves_slot", format_args!("{name:?}")));
+    moved.iter().for_each(|name| report.labelled("moves slot", format_args!("{name:?}")));
     report.value("moves_slots", moved);
     let moves_checkpoint = log.last_checkpoint().lsn > kept.end;
     if moves_checkpoint {
-        report.labelled("moves_checkpoint", "back to the new end, and drops its note");
+        report.labelled("moves checkpoint", "back to the new end, and drops its note");
     }
     report.value("moves_checkpoint", moves_checkpoint);
 }
 
+fn show_new_history(dir: &Path, report: &mut Report) -> Outcome {
+    report.value("applied", true);
+    report.text("new_history", inspect::open(dir)?.history());
+    Ok(())
+}
+
 pub fn repair(dir: &Path, yes: bool, report: &mut Report) -> Outcome {
     // The plan holds the lock, so the log is inspected again once nothing can change it.
-    inspect_log(dir)?;
+    inspect_to_change(dir)?;
     let (plan, log) = (offline::repair(dir)?, inspect::open(dir)?);
-    let Some(damage) = plan.damage() else {
-        report.field("damage", Value::Null, "none; there is nothing to repair");
-        return Ok(());
-    };
-    report.text("damage", damage);
+    match plan.damage() {
+        Some(damage) => report.field("damage", Failure::from(damage.clone()).json(), damage),
+        None => report.field("damage", Value::Null, "none; there is nothing to repair"),
+    }
     show_cut(plan.kept(), plan.dropped(), &log, report);
-    confirm(yes, "repair the log")?;
+    if plan.damage().is_none() {
+        return Ok(());
+    }
+    confirm(yes, "repair the log and give it a new history", report)?;
     if let Some(saved) = plan.apply()? {
         report.field("old_files", saved.to_string_lossy(), format_args!("{saved:?}"));
     }
-    report.text("new_history", inspect::open(dir)?.history());
-    Ok(())
+    show_new_history(dir, report)
 }
 
 pub fn truncate(dir: &Path, end: Lsn, yes: bool, report: &mut Report) -> Outcome {
-    let log = inspect_log(dir)?;
-    let (mut reader, mut records) = (log.read_from(end).map_err(Failure::of_argument)?, 0);
-    let is_whole = loop {
-        match reader.next_record() {
-            Ok(Some(_)) => records += 1,
-            Ok(None) => break true,
-            Err(error) if error.kind() == ErrorKind::Damaged => break false,
-            Err(error) => return Err(error.into()),
+    // Planning a repair takes the lock, and finds damage that a truncation would leave behind.
+    inspect_to_change(dir)?;
+    let (lock, log) = (offline::repair(dir)?, inspect::open(dir)?);
+    lock.damage().cloned().map_or(Ok(()), Err)?;
+    log.read_from(end).map_err(Failure::of_argument)?;
+    let (mut reader, mut records) = (log.read_from(log.first_lsn())?, 0);
+    while let Some(record) = reader.next_record()? {
+        if record.end() == end && !record.ends_batch() {
+            let message =
+                format!("{end} is in the middle of a batch; pass the start or end of one");
+            return Err(Failure::Misuse(message));
         }
-    };
-    let dropped = (end < log.end_lsn()).then(|| end..log.end_lsn());
-    show_cut(log.first_lsn()..end, dropped.as_slice(), &log, report);
-    if is_whole {
-        report.count("drops_records", records);
-    } else {
-        report.field("drops_records", Value::Null, format!("{records}, and all after the damage"));
+        records += u64::from(record.lsn() >= end);
     }
-    confirm(yes, "truncate the log")?;
+    show_cut(log.first_lsn()..end, std::slice::from_ref(&(end..log.end_lsn())), &log, report);
+    report.count("drops_records", records);
+    confirm(yes, "truncate the log, keeping no copy, and give it a new history", report)?;
+    drop(lock);
     offline::truncate(dir, end)?;
-    report.text("new_history", inspect::open(dir)?.history());
-    Ok(())
-}
-
-/// The source is only read and the target holds no log, so nothing is lost.
-pub fn restore(source: &Path, to: &Path, until: Option<Lsn>, report: &mut Report) -> Outcome {
-    let log = inspect::open(source)?;
-    if let Some(until) = until {
-        log.read_from(until).map_err(Failure::of_argument)?;
-    }
-    let end = offline::restore(source, to, until)?;
-    let shown = show_range("restored", &(log.first_lsn()..end), &log, report);
-    report.value("restored", shown);
-    report.bytes("left_out", log.bytes_between(end, log.end_lsn()));
-    report.text("new_history", inspect::open(to)?.history());
-    Ok(())
+    show_new_history(dir, report)
 }
 
 pub fn remove_slot(dir: &Path, name: &str, yes: bool, report: &mut Report) -> Outcome {
-    let log = inspect_log(dir)?;
+    let log = inspect_to_change(dir)?;
     let (found, others): (Vec<_>, Vec<_>) =
         log.slots().into_iter().partition(|slot| slot.name == name);
-    let Some(slot) = found.first() else {
+    if let Some(slot) = found.first() {
+        let kept = others.iter().map(|slot| slot.lsn).fold(log.last_checkpoint().lsn, Lsn::min);
+        show_drops(std::slice::from_ref(&(slot.lsn..kept)), &log, report);
+        confirm(yes, "remove the slot", report)?;
+    } else if !yes {
         let names = Vec::from_iter(others.iter().map(|slot| &slot.name));
         return Err(Failure::Misuse(format!("there is no slot {name:?}; the log has {names:?}")));
-    };
-    let still_kept = others.iter().map(|slot| slot.lsn).fold(log.last_checkpoint().lsn, Lsn::min);
-    report.field("slot", name, format_args!("{name:?}"));
-    let shown = show_range("drops", &(slot.lsn..still_kept.max(slot.lsn)), &log, report);
-    report.value("drops", vec![shown]);
-    confirm(yes, "remove the slot")?;
+    }
+    // Even for a slot that is not there, since that makes an interrupted removal durable.
     offline::remove_slot(dir, name)?;
-    report.line("The slot is removed. The next open of the log frees its segments.");
+    report.field("applied", true, "yes");
     Ok(())
 }

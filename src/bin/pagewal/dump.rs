@@ -16,7 +16,7 @@ use crate::report::Report;
 
 const BAR_WIDTH: u64 = 40;
 
-pub fn run(dump: &Dump, json: bool, report: &mut Report) -> Outcome {
+pub fn run(dump: &Dump, report: &mut Report) -> Outcome {
     if dump.stats {
         let mut sizes = Sizes::default();
         read(dump, |record| {
@@ -26,9 +26,9 @@ pub fn run(dump: &Dump, json: bool, report: &mut Report) -> Outcome {
         sizes.show(report);
         return Ok(());
     }
-    let format = dump.format.unwrap_or(if json { Format::Json } else { Format::Text });
-    if json && format != Format::Json {
-        return Err(Failure::Misuse("--json and --format disagree; drop one".into()));
+    let format = (dump.format.unwrap_or(Format::Text), report.is_json());
+    if format == (Format::Raw, true) {
+        return Err(Failure::Misuse("--json and --format raw disagree; drop one".into()));
     }
     let most = dump.max_bytes.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
@@ -47,6 +47,9 @@ fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>)
         return Err(Failure::Misuse(format!("--from {from} lies after --to {to}")));
     }
     let log = inspect::open(&dump.log.dir)?;
+    if dump.follow && log.status() == inspect::Status::Archive {
+        return Err(Failure::Misuse("an archive cannot be followed; drop --follow".into()));
+    }
     let from = dump.from.filter(|&from| from != Lsn::ZERO).unwrap_or(log.first_lsn());
     let mut reader = log.read_from(from).map_err(Failure::of_argument)?;
     let is_wanted = |lsn| dump.to.is_none_or(|to| lsn < to);
@@ -105,16 +108,22 @@ fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error>
     serializer.collect_str(&Hex(bytes))
 }
 
-fn print(out: &mut impl Write, record: Record<'_>, format: Format, most: usize) -> io::Result<()> {
+fn print(
+    out: &mut impl Write,
+    record: Record<'_>,
+    (format, is_json): (Format, bool),
+    most: usize,
+) -> io::Result<()> {
     let (lsn, size, ends_batch) = (record.lsn(), record.data().len(), record.ends_batch());
     let (data, goes_on) = (&record.data()[..size.min(most)], if ends_batch { ' ' } else { '+' });
-    match format {
-        Format::Text => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Text(data)),
-        Format::Hex => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Hex(data)),
-        Format::Raw => out.write_all(data),
-        Format::Json => {
+    match (format, is_json) {
+        (Format::Text, false) => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Text(data)),
+        (Format::Hex, false) => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Hex(data)),
+        (Format::Raw, _) => out.write_all(data),
+        _ => {
             let (lsn, end) = (lsn.to_string(), record.end().to_string());
-            let data = str::from_utf8(data).map_or(Data::Hex(data), Data::Text);
+            let text = str::from_utf8(data).ok().filter(|_| format != Format::Hex);
+            let data = text.map_or(Data::Hex(data), Data::Text);
             write_json(out, &Line { lsn, end, ends_batch, size, data })
         }
     }
@@ -151,7 +160,7 @@ impl Sizes {
             let bar = "#".repeat((records * BAR_WIDTH).div_ceil(most) as usize);
             report
                 .labelled(&format!("up to {}", BinaryBytes(size)), format!("{records:<12} {bar}"));
-            json!({"up_to": size, "records": records})
+            json!({"up_to_bytes": size, "records": records})
         });
         let rows = Vec::from_iter(rows);
         report.value("histogram", rows);

@@ -19,25 +19,37 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn code(&self) -> u8 {
+    /// Its exit code, and its name in JSON.
+    fn class(&self) -> (u8, &'static str) {
         use ErrorKind::*;
+        let is_in_file = |error: &io::Error| error.kind() == io::ErrorKind::NotADirectory;
         match self {
             Failure::Log(error) => match error.kind() {
-                Damaged => 3,
-                InvalidLsn | InvalidOptions | TooLarge | NotFound | AlreadyExists => 2,
-                _ => 1,
+                Damaged => (3, "damaged"),
+                NotFound => (2, "not_found"),
+                AlreadyExists => (2, "already_exists"),
+                InvalidLsn | InvalidOptions | TooLarge => (2, "misuse"),
+                Io if error.io_error().is_some_and(is_in_file) => (2, "misuse"),
+                Locked => (1, "locked"),
+                Full => (1, "full"),
+                Unsupported => (1, "unsupported"),
+                _ => (1, "failed"),
             },
-            Failure::Other(_) | Failure::Output(_) => 1,
-            Failure::Misuse(_) => 2,
-            Failure::NeedsYes(_) => 4,
-            Failure::Interrupted => 130,
+            Failure::Other(_) | Failure::Output(_) => (1, "failed"),
+            Failure::Misuse(_) => (2, "misuse"),
+            Failure::NeedsYes(_) => (4, "needs_yes"),
+            Failure::Interrupted => (130, "interrupted"),
         }
+    }
+
+    pub fn code(&self) -> u8 {
+        self.class().0
     }
 
     /// For an error about an LSN that was typed. Elsewhere `Trimmed` means that a writer was faster.
     pub fn of_argument(error: pagewal::Error) -> Failure {
         match error.kind() {
-            ErrorKind::Trimmed => Failure::Misuse(error.to_string()),
+            ErrorKind::Trimmed => Failure::Misuse(format!("{error}; without 0x an LSN is decimal")),
             _ => Failure::Log(error),
         }
     }
@@ -49,7 +61,7 @@ impl Failure {
     pub fn json(&self) -> Value {
         let error = if let Failure::Log(error) = self { Some(error) } else { None };
         json!({
-            "code": self.code(),
+            "kind": self.class().1,
             "message": self.to_string(),
             "file": error.and_then(|error| Some(error.path()?.to_string_lossy())),
             "offset": error.and_then(pagewal::Error::offset),

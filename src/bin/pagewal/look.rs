@@ -1,19 +1,16 @@
-//! `info`, `verify` and `backup`. They take no lock, and write nothing into the log's directory.
+//! `info` and `verify`. They take no lock, and write nothing.
 
 use std::fs;
 use std::path::Path;
 
 use indicatif::BinaryBytes;
 use pagewal::inspect::{self, Status};
-use pagewal::{Error, ErrorKind};
+use pagewal::{Error, ErrorKind, Lsn};
 use serde_json::json;
 
 use crate::escape::{Hex, Text};
 use crate::failure::Outcome;
 use crate::report::{Report, progress_bar};
-
-/// How often a backup starts again when checkpoints overtake it.
-const BACKUP_TRIES: u32 = 10;
 
 pub fn info(dir: &Path, report: &mut Report) -> Outcome {
     let log = inspect::open(dir)?;
@@ -21,22 +18,23 @@ pub fn info(dir: &Path, report: &mut Report) -> Outcome {
         Status::Closed => ("closed", "closed cleanly"),
         Status::Backup => ("backup", "a backup that has not been opened"),
         Status::Archive => ("archive", "an archive"),
-        _ => ("open", "not closed: it is in use, or its writer crashed"),
+        _ => ("not_closed", "not closed: it is in use, or its writer crashed"),
     };
     let checkpoint = log.last_checkpoint();
     report.field("status", name, text);
     report.text("history", log.history());
     report.text("first_lsn", log.first_lsn());
-    report.text("checkpoint", checkpoint.lsn);
+    report.text("checkpoint_lsn", checkpoint.lsn);
     report.value("note_hex", Hex(&checkpoint.note).to_string());
     if !checkpoint.note.is_empty() {
         report.labelled("note", Text(&checkpoint.note));
     }
-    report.text("durable_end", log.durable_end());
+    report.text("durable_lsn", log.durable_end());
     report.text("end_lsn", log.end_lsn());
     report.bytes("to_replay", log.bytes_between(checkpoint.lsn, log.end_lsn()));
     let slots = log.slots().into_iter().map(|slot| {
-        let [held, behind] = [checkpoint.lsn, log.end_lsn()].map(|to| log.bytes_between(slot.lsn, to));
+        let [held, behind] =
+            [checkpoint.lsn, log.end_lsn()].map(|to| log.bytes_between(slot.lsn, to));
         let text = format!(
             "{:?} at {}: holds back {}, and is {} behind the end",
             slot.name,
@@ -45,13 +43,14 @@ pub fn info(dir: &Path, report: &mut Report) -> Outcome {
             BinaryBytes(behind)
         );
         report.labelled("slot", text);
-        json!({"name": slot.name, "lsn": slot.lsn.to_string(), "holds_back": held, "behind": behind})
+        let lsn = slot.lsn.to_string();
+        json!({"name": slot.name, "lsn": lsn, "held_bytes": held, "behind_bytes": behind})
     });
     let slots = Vec::from_iter(slots);
     report.value("slots", slots);
-    report.bytes("page_size", log.page_size() as u64);
-    report.bytes("segment_size", log.segment_size());
-    report.count("segment_files", log.segment_files());
+    report.bytes("page", log.page_size() as u64);
+    report.bytes("segment", log.segment_size());
+    report.count("segment_files", log.segment_file_count());
     report.bytes("disk_use", disk_use(dir));
     log.damage().map_or(Ok(()), |damage| Err(damage.clone().into()))
 }
@@ -76,6 +75,7 @@ pub fn verify(dir: &Path, report: &mut Report) -> Outcome {
         if error.kind() == ErrorKind::Damaged {
             report.text("verdict", "damaged");
             locate(error, report);
+            whole_until(dir).inspect(|end| report.text("whole_to_lsn", end));
         }
     })?;
     if verified.torn_bytes == 0 {
@@ -88,7 +88,7 @@ pub fn verify(dir: &Path, report: &mut Report) -> Outcome {
     report.text("end_lsn", verified.end);
     report.count("records", verified.records);
     report.bytes("data", verified.data_bytes);
-    report.bytes("torn_tail", verified.torn_bytes);
+    report.bytes("torn", verified.torn_bytes);
     Ok(())
 }
 
@@ -98,19 +98,15 @@ fn locate(damage: &Error, report: &mut Report) {
     damage.lsn().inspect(|lsn| report.labelled("lsn", lsn));
 }
 
-pub fn backup(dir: &Path, to: &Path, report: &mut Report) -> Outcome {
-    let mut tries = 1;
-    loop {
-        let log = inspect::open(dir)?;
-        match log.backup(to) {
-            Err(error) if error.kind() == ErrorKind::Trimmed && tries < BACKUP_TRIES => tries += 1,
-            copied => {
-                let end = copied?;
-                report.text("first_lsn", log.first_lsn());
-                report.text("end_lsn", end);
-                report.bytes("copied", log.bytes_between(log.first_lsn(), end));
-                return Ok(());
-            }
+/// The end of the last batch before the damage.
+fn whole_until(dir: &Path) -> Option<Lsn> {
+    let log = inspect::open(dir).ok()?;
+    let mut end = log.first_lsn();
+    let mut reader = log.read_from(end).ok()?;
+    while let Ok(Some(record)) = reader.next_record() {
+        if record.ends_batch() {
+            end = record.end();
         }
     }
+    Some(end)
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod change;
+mod copy;
 mod dump;
 mod escape;
 mod failure;
@@ -20,8 +21,8 @@ use report::Report;
 
 fn main() -> ExitCode {
     let args = Args::from_command_line();
-    let mut report = Report::new(args.json);
-    let outcome = run(args, &mut report);
+    let mut report = Report::new(args.wants_json());
+    let outcome = run(args.command, &mut report);
     match report.finish(outcome) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -31,16 +32,16 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Args { command, json, yes }: Args, report: &mut Report) -> Outcome {
+fn run(command: Command, report: &mut Report) -> Outcome {
     match command {
         Command::Info { log } => look::info(&log.dir, report),
-        Command::Dump(dump) => dump::run(&dump, json, report),
+        Command::Dump(dump) => dump::run(&dump, report),
         Command::Verify { log } => look::verify(&log.dir, report),
-        Command::Backup { log, to } => look::backup(&log.dir, &to, report),
-        Command::Repair { log } => change::repair(&log.dir, yes, report),
-        Command::Truncate { log, lsn } => change::truncate(&log.dir, lsn, yes, report),
-        Command::Restore { log, to, until } => change::restore(&log.dir, &to, until, report),
-        Command::RemoveSlot { log, name } => change::remove_slot(&log.dir, &name, yes, report),
+        Command::Backup { log, new_dir } => copy::backup(&log.dir, &new_dir, report),
+        Command::Restore { log, new_dir, end } => copy::restore(&log.dir, &new_dir, end, report),
+        Command::Repair { log, yes } => change::repair(&log.dir, yes, report),
+        Command::Truncate { log, lsn, yes } => change::truncate(&log.dir, lsn, yes, report),
+        Command::RemoveSlot { log, name, yes } => change::remove_slot(&log.dir, &name, yes, report),
         Command::TestSync(test) => test_sync::run(&test, report),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

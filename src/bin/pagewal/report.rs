@@ -1,12 +1,15 @@
 //! A command's findings: lines of text as they come, or one JSON object at the end.
 //!
-//! A closed pipe stops the printing and not the work, so an exit code always tells what was done.
+//! A closed pipe stops the printing and not the work, so it never changes an exit code.
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::{Map, Value};
+use pagewal::Lsn;
+use pagewal::inspect::Inspection;
+use serde_json::{Map, Value, json};
 
 use crate::escape::write_json;
 use crate::failure::{Failure, Outcome};
@@ -54,7 +57,25 @@ impl Report {
     }
 
     pub fn bytes(&mut self, key: &str, bytes: u64) {
-        self.field(key, bytes, BinaryBytes(bytes));
+        self.value(&format!("{key}_bytes"), bytes);
+        self.labelled(key, BinaryBytes(bytes));
+    }
+
+    /// Prints a range of `log`, and gives it as JSON.
+    pub fn range(&mut self, label: &str, range: &Range<Lsn>, log: &Inspection) -> Value {
+        let (from, to) = (range.start, range.end);
+        let bytes = log.bytes_between(from, to);
+        self.labelled(label, format_args!("{from} to {to}, {}", BinaryBytes(bytes)));
+        json!({"from_lsn": from.to_string(), "to_lsn": to.to_string(), "bytes": bytes})
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.json.is_some()
+    }
+
+    /// Fails if a line could not be written, other than to a closed pipe.
+    pub fn check(&mut self) -> Outcome {
+        self.unwritten.take_if(|failure| !failure.is_closed_pipe()).map_or(Ok(()), Err)
     }
 
     /// Whether what is printed no longer reaches anyone.

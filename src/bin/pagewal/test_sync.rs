@@ -64,7 +64,9 @@ pub fn run(test: &TestSync, report: &mut Report) -> Outcome {
         false => Failure::Other(format!("cannot test in {:?}: {error}", test.dir)),
     };
     let probe = Probe::create(&test.dir, test.file_size).map_err(failed)?;
-    let is_chosen = |method: &Method| test.method.is_empty() || test.method.contains(method);
+    let is_chosen = |method: &Method| {
+        test.method.is_empty() || test.method.contains(method) || *method == Method::default()
+    };
     let mut sections =
         sections(&Vec::from_iter(Method::available().iter().copied().filter(is_chosen)));
     report.line("Operations a second, and the time for each. A dash is what the system refuses.");

@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::inode::{PAGE, SECTOR};
 use super::tree::{Node, SharedInode, normal};
 use super::{Call, Fault, Op, SimDisk, State};
-use crate::vfs::{Blocks, File, OpenMode, PLATFORM, SyncKind, Vfs};
-use crate::wait::{Scheduler, Threads};
+use crate::vfs::{Blocks, File, OpenMode, PLATFORM, Runtime, SyncKind, Vfs};
+use crate::wait::Threads;
 
 const CALL_TIME: Duration = Duration::from_micros(100);
 
@@ -178,11 +178,11 @@ impl Vfs for SimDisk {
         Ok(Path::new("/").join(normal(path)))
     }
 
-    fn scheduler(&self) -> Arc<dyn Scheduler> {
-        match &self.steps {
+    fn runtime(&self) -> Runtime {
+        Runtime(match &self.steps {
             Some(steps) => steps.clone(),
             None => Arc::new(Threads::new()),
-        }
+        })
     }
 }
 

@@ -109,12 +109,24 @@ pub struct Call<'a> {
 #[allow(missing_docs, reason = "each is named for its method of `Vfs` or `File`")]
 pub enum Op {
     Open(OpenMode),
-    Read { offset: u64, len: usize, mode: OpenMode },
-    Write { offset: u64, len: usize, mode: OpenMode },
+    #[non_exhaustive]
+    Read {
+        offset: u64,
+        len: usize,
+        mode: OpenMode,
+    },
+    #[non_exhaustive]
+    Write {
+        offset: u64,
+        len: usize,
+        mode: OpenMode,
+    },
+    #[non_exhaustive]
     Allocate,
     Sync(SyncKind),
     List,
     CreateDir,
+    #[non_exhaustive]
     Rename,
     Remove,
     SyncDir,

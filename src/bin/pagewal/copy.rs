@@ -1,0 +1,47 @@
+//! `backup` and `restore`. The source is only read and the target holds no log, so nothing is lost.
+
+use std::path::Path;
+
+use pagewal::{ErrorKind, Lsn, inspect, offline};
+
+use crate::failure::{Failure, Outcome};
+use crate::report::Report;
+
+/// How often a backup starts again when checkpoints overtake it.
+const BACKUP_TRIES: u32 = 10;
+
+fn check_outside(source: &Path, to: &Path) -> Outcome {
+    let absolute = std::path::absolute(to).unwrap_or_default();
+    let existing = absolute.ancestors().find_map(|path| path.canonicalize().ok());
+    if existing.zip(source.canonicalize().ok()).is_some_and(|(to, source)| to.starts_with(source)) {
+        return Err(Failure::Misuse(format!("{to:?} is within the source; copy to another place")));
+    }
+    Ok(())
+}
+
+pub fn backup(dir: &Path, to: &Path, report: &mut Report) -> Outcome {
+    check_outside(dir, to)?;
+    let mut tries = 1;
+    loop {
+        let log = inspect::open(dir)?;
+        match log.backup(to) {
+            Err(error) if error.kind() == ErrorKind::Trimmed && tries < BACKUP_TRIES => tries += 1,
+            end => {
+                let shown = report.range("copied", &(log.first_lsn()..end?), &log);
+                report.value("copied", shown);
+                return Ok(());
+            }
+        }
+    }
+}
+
+pub fn restore(source: &Path, to: &Path, end: Option<Lsn>, report: &mut Report) -> Outcome {
+    check_outside(source, to)?;
+    let log = inspect::open(source)?;
+    let end = offline::restore(source, to, end).map_err(Failure::of_argument)?;
+    let shown = report.range("copied", &(log.first_lsn()..end), &log);
+    report.value("copied", shown);
+    report.bytes("left_out", log.bytes_between(end, log.end_lsn()));
+    report.text("new_history", inspect::open(to)?.history());
+    Ok(())
+}
