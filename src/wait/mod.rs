@@ -60,6 +60,7 @@ pub trait Task: Send + Sync {
 
     /// Whether a step would have to wait for someone else. A simulation, where that someone is
     /// further up the same stack, then leaves the task alone.
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     fn is_blocked(&self) -> bool;
 }
 
