@@ -173,6 +173,7 @@ impl Store {
         Ok(after)
     }
 
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     pub fn is_updating(&self) -> bool {
         self.file.is_locked()
     }

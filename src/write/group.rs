@@ -60,6 +60,7 @@ impl Group {
     }
 
     /// Whether someone is leading, or is about to.
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     pub fn is_busy(&self) -> bool {
         let state = self.state.lock();
         state.leading.is_some() || state.watched
