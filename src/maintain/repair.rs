@@ -45,13 +45,10 @@ impl Repair {
         let log = Closed::take(dir)?;
         let (control, salvage) = (log.store.control(), Arc::new(log.segments.for_salvage()));
         let (mut damage, mut unsound) = (damage_of(log.find_end())?, Vec::new());
-        for &number in log
-            .listing
-            .segments
-            .range(control.oldest()..)
-            .filter(|&&number| number <= control.highest)
-        {
-            if let Some(error) = damage_of(log.segments.open_checked(number))? {
+        for &number in log.listing.segments.range(control.oldest()..) {
+            // A bad file past the highest is no damage, but one of another format stops the repair.
+            let flaw = damage_of(log.segments.open_checked(number))?;
+            if let Some(error) = flaw.filter(|_| number <= control.highest) {
                 damage.get_or_insert(error);
                 unsound.push(number);
             }

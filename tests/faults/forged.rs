@@ -41,6 +41,21 @@ fn an_unknown_version_or_state_in_either_control_copy_is_unsupported() {
     }
 }
 
+#[test]
+fn repair_refuses_a_segment_of_another_format_that_damage_hides() {
+    let (files, _) = sample(false);
+    let highest = Rig::holding(&files).control(control::HIGHEST) as usize;
+    for number in 2..=highest + 1 {
+        let rig = Rig::holding(&files);
+        rig.write(&segment(number), &rig.read(&segment(highest)));
+        rig.forge_segment(number, &[(sealed::VERSION, 2)]);
+        rig.remove(&segment(1));
+        assert_in(rig.refusal(), Damaged, 1, "missing");
+        let planned = pagewal::offline::repair(rig.dir(DIR));
+        assert_in(planned, Unsupported, number, "uses format version 2");
+    }
+}
+
 const IMPOSSIBLE_SIZES: [Changes<'_>; 7] = [
     &[(sealed::PAGE_SIZE, 0)],
     &[(sealed::PAGE_SIZE, 2 << 10)],
