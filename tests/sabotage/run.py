@@ -25,6 +25,7 @@ STAGES = [
     ("random_crashes", 15_000),
     ("offline_operations", 1),
     ("a_truncation", 1),
+    ("a_finished_segment", 1),
     ("random_crashes", 300_000),
 ]
 BROKEN = re.compile(r"^promise \d broken.*", re.MULTILINE)

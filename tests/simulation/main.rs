@@ -175,6 +175,22 @@ fn archiving_and_backing_up_survive_a_crash_at_every_call() {
 }
 
 #[test]
+fn a_finished_segment_outlasts_a_power_cut_under_a_weak_method() {
+    for seed in 0..50 {
+        let disk = SimDisk::new(seed);
+        let options = Options::new().vfs(disk.clone()).segment_size(64 * KIB);
+        let wal = options.clone().sync_method(Method::None).open("log").unwrap();
+        let crossing = wal.commit(&[1; 100_000]).unwrap();
+        wal.finished_segments(crossing.lsn).unwrap().next_segment().unwrap().unwrap();
+        disk.power_cut();
+        drop(wal);
+        disk.restart();
+        let end = options.open("log").unwrap().end_lsn();
+        assert!(end >= crossing.end, "promise 1 broken: seed {seed} reopens a finished segment");
+    }
+}
+
+#[test]
 fn offline_operations_can_be_crashed_at_every_call_and_run_again() {
     for operation in offline::ALL {
         for shape in [packed, padded] {
