@@ -18,6 +18,7 @@ use crate::vfs::Dir;
 ///
 /// # Errors
 /// - [`InvalidLsn`] or [`Trimmed`] for any other position, and nothing changes.
+/// - [`Damaged`] if a segment from `end` on has a bad header or size; [`repair`] the log first.
 /// - [`NotFound`] if there is no log, and those of [`Wal::open`](crate::Wal::open).
 pub fn truncate(dir: impl Into<Dir>, end: Lsn) -> Result<()> {
     maintain::truncate(dir.into(), end)

@@ -113,6 +113,24 @@ fn a_segment_of_the_wrong_size_is_an_error_and_hides_no_earlier_record() {
 }
 
 #[test]
+fn a_truncation_is_refused_if_the_next_open_would_meet_a_bad_segment() {
+    for close in [true, false] {
+        let (files, all) = three_segments(0, close);
+        for number in Rig::holding(&files).segments() {
+            let harms: [fn(&mut Vec<u8>); 2] = [|file| file[100] ^= 1, |file| file.truncate(PAGE)];
+            for harm in harms {
+                let rig = Rig::holding(&files);
+                rig.edit(&segment(number), harm);
+                let before = rig.files();
+                let cut = pagewal::offline::truncate(rig.dir(DIR), all[1].lsn);
+                assert_in(cut, Damaged, number, "a segment");
+                assert!(before == rig.files(), "a refused truncation changed a file");
+            }
+        }
+    }
+}
+
+#[test]
 fn segments_without_a_control_file_are_an_error_and_no_place_for_a_new_log() {
     let rig = Rig::holding(&three_segments(0, true).0);
     rig.remove(CONTROL);
