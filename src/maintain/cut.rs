@@ -53,10 +53,8 @@ pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
     let check =
         |verdict: Verdict| read::scanner_within(&log.segments, &control, verdict.end, end, true);
     check(verdict)?;
-    // Open checks every file from the mark on, and the mark is about to move back.
-    for number in control.layout.segment_of(end).through(control.highest) {
-        log.segments.open_checked(number)?;
-    }
+    // `end` is about to be the mark.
+    log.segments.check_tail(end, control.highest)?;
     log.store.confirm()?;
     check(recover::settle(&log.segments, &control, verdict)?)?;
     log.store.update(|control| pull_back(control, end, log.new_history()))?;

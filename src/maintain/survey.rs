@@ -92,9 +92,8 @@ impl Survey {
     fn of_log(dir: &Dir, listing: &Listing) -> Result<Survey> {
         let control = store::read_control(dir)?;
         let segments = Segments::to_read(dir, control.layout, store::CONTROL)?;
-        let mut tail = control.layout.segment_of(control.mark).through(control.highest);
-        let judged = tail
-            .try_for_each(|number| segments.open_checked(number).map(drop))
+        let judged = segments
+            .check_tail(control.mark, control.highest)
             .and_then(|()| read::judge(&segments, &control));
         let (verdict, damage) = match judged {
             Ok(verdict) => match read::records_past_highest(&segments, &control, listing)? {

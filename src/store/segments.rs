@@ -188,6 +188,12 @@ impl Segments {
         Err(self.locate_file(error, number))
     }
 
+    /// Checks each file that an open needs whole, given the log's mark and its highest segment.
+    pub fn check_tail(&self, mark: Lsn, highest: SegmentNo) -> Result<()> {
+        let mut tail = self.layout.segment_of(mark).through(highest);
+        tail.try_for_each(|number| self.open_checked(number).map(drop))
+    }
+
     /// Runs `call`, and runs it again on a buffered file if direct I/O is refused.
     fn transfer(
         &self,

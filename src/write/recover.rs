@@ -49,13 +49,11 @@ pub fn find_end(
     if let Some(damage) = records_past_highest(segments, control, listing)? {
         return Err(damage);
     }
-    for number in layout.segment_of(control.mark).through(control.highest) {
-        segments.open_checked(number)?;
-        if past_cache.is_some() {
-            segments.sync(&segments.open(number, OpenMode::WRITE)?, SyncKind::Data)?;
-        }
-    }
+    segments.check_tail(control.mark, control.highest)?;
     let Some(blocks) = past_cache else { return judge(segments, control) };
+    for number in layout.segment_of(control.mark).through(control.highest) {
+        segments.sync(&segments.open(number, OpenMode::WRITE)?, SyncKind::Data)?;
+    }
     let direct = Segments::new(&segments.dir, layout, DirectIo::Always, blocks)?;
     let verdict = judge(&Arc::new(direct), control)?;
     Ok(Verdict { proven: verdict.end, ..verdict })
