@@ -3,7 +3,9 @@
 mod crashes;
 mod durability;
 mod format;
+mod golden;
 mod reading;
+mod sample;
 
 use std::io::Cursor;
 use std::ops::RangeBounds;
