@@ -2,16 +2,31 @@
 //!
 //! Fields are written by name, so that an application's types can gain fields. A later format gets
 //! new kinds, which this one refuses.
+//!
+//! MessagePack through serde cannot read back all that it writes, so each record is decoded and
+//! compared with its source before it is appended.
 
-use std::io;
+use std::fmt::Display;
+use std::{io, panic, thread};
 
-use openraft::{LogId, NodeId, Vote};
+use openraft::entry::RaftPayload;
+use openraft::{LogId, NodeId, RaftLogId, RaftTypeConfig, Vote};
 use pagewal::Lsn;
+use rmp_serde::decode::Error as DecodeError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::{compare, depth};
+
 const ENTRY: u8 = b'e';
 const CHANGE: u8 = b'c';
+
+/// Decoding takes far more stack for a level than encoding, and an executor's thread has little. A
+/// record with this many levels is decoded on a thread of its own, with `DEEP_STACK` bytes.
+const DEEP: usize = 128;
+const DEEP_STACK: usize = 64 << 20;
+
+const OTHER_ID: &str = "a node id would come back as another";
 
 /// openraft's own layout depends on its features, and one can misread the other as "no vote".
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,8 +49,15 @@ impl<N: NodeId> Ballot<N> {
     }
 }
 
+/// As votes: an id that is written as nil comes back as no id, which stands for the default one.
+impl<N: NodeId> PartialEq for Ballot<N> {
+    fn eq(&self, other: &Self) -> bool {
+        self.vote() == other.vote()
+    }
+}
+
 /// All that the store knows besides its entries.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct State<N: NodeId> {
     pub vote: Option<Ballot<N>>,
@@ -43,7 +65,7 @@ pub struct State<N: NodeId> {
     pub purged: Option<LogId<N>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub enum Change<N: NodeId> {
     Vote(Ballot<N>),
@@ -61,17 +83,58 @@ pub enum Record<N: NodeId> {
     Change(Change<N>),
 }
 
-pub fn encode_entry(to: &mut Vec<u8>, index: u64, entry: &impl Serialize) -> io::Result<()> {
+pub fn encode_entry<C: RaftTypeConfig>(to: &mut Vec<u8>, entry: &C::Entry) -> io::Result<()> {
+    let index = entry.get_log_id().index;
     to.clear();
     to.push(ENTRY);
     to.extend(index.to_le_bytes());
-    rmp_serde::encode::write_named(to, entry).map_err(io::Error::other)
+    let what = format_args!("entry {index}");
+    let back = write_and_read(to, entry, &what)?;
+    match compare::difference(entry, &back).map_err(io::Error::other)? {
+        Some(difference) => Err(refused(what, difference)),
+        None if !have_same_ids::<C>(entry, &back) => Err(refused(what, OTHER_ID)),
+        None => Ok(()),
+    }
+}
+
+/// Node ids have `Eq`, which sees more than serde does.
+fn have_same_ids<C: RaftTypeConfig>(one: &C::Entry, other: &C::Entry) -> bool {
+    let members = |entry: &C::Entry| {
+        let members = entry.get_membership()?;
+        let ids = Vec::from_iter(members.nodes().map(|(id, _)| id.clone()));
+        Some((members.get_joint_config().clone(), ids))
+    };
+    one.get_log_id() == other.get_log_id() && members(one) == members(other)
 }
 
 pub fn encode_change<N: NodeId>(to: &mut Vec<u8>, change: &Change<N>) -> io::Result<()> {
     to.clear();
     to.push(CHANGE);
-    rmp_serde::encode::write_named(to, change).map_err(io::Error::other)
+    let what = match change {
+        Change::Vote(_) => "the vote",
+        _ => "the log id",
+    };
+    if write_and_read(to, change, &what)? == *change {
+        Ok(())
+    } else {
+        Err(refused(what, OTHER_ID))
+    }
+}
+
+/// Adds `value` to `to`, and gives what a later read will.
+fn write_and_read<T>(to: &mut Vec<u8>, value: &T, what: &impl Display) -> io::Result<T>
+where
+    T: Serialize + DeserializeOwned + Send,
+{
+    let start = to.len();
+    rmp_serde::encode::write_named(to, value).map_err(io::Error::other)?;
+    let unreadable = |error| refused(what, format_args!("reading it would fail: {error}"));
+    from_body(&to[start..])?.map_err(unreadable)
+}
+
+fn refused(what: impl Display, cause: impl Display) -> io::Error {
+    let message = format!("{what} is refused, since MessagePack cannot keep it as it is: {cause}");
+    io::Error::new(io::ErrorKind::InvalidInput, message)
 }
 
 /// Leaves an entry's content alone.
@@ -82,7 +145,7 @@ pub fn decode<N: NodeId>(lsn: Lsn, bytes: &[u8]) -> io::Result<Record<N>> {
     }
 }
 
-pub fn decode_entry<E: DeserializeOwned>(lsn: Lsn, bytes: &[u8]) -> io::Result<E> {
+pub fn decode_entry<E: DeserializeOwned + Send>(lsn: Lsn, bytes: &[u8]) -> io::Result<E> {
     parse(lsn, split_entry(lsn, bytes)?.1)
 }
 
@@ -92,8 +155,20 @@ fn split_entry(lsn: Lsn, bytes: &[u8]) -> io::Result<(u64, &[u8])> {
     Ok((u64::from_le_bytes(*index), body))
 }
 
-fn parse<T: DeserializeOwned>(lsn: Lsn, body: &[u8]) -> io::Result<T> {
-    rmp_serde::from_slice(body).map_err(|error| foreign(lsn, error))
+fn parse<T: DeserializeOwned + Send>(lsn: Lsn, body: &[u8]) -> io::Result<T> {
+    from_body(body)?.map_err(|error| foreign(lsn, error))
+}
+
+/// The outer error is that of starting a thread.
+fn from_body<T: DeserializeOwned + Send>(body: &[u8]) -> io::Result<Result<T, DecodeError>> {
+    let decode = || rmp_serde::from_slice(body);
+    if !depth::reaches(body, DEEP) {
+        return Ok(decode());
+    }
+    thread::scope(|scope| {
+        let decoding = thread::Builder::new().stack_size(DEEP_STACK).spawn_scoped(scope, decode)?;
+        Ok(decoding.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    })
 }
 
 fn foreign(lsn: Lsn, cause: impl ToString) -> io::Error {

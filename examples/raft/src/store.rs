@@ -116,8 +116,10 @@ impl<C: RaftTypeConfig> LogStore<C> {
     /// the log has failed, on a task of the runtime and in the order of the appends.
     ///
     /// # Errors
-    /// If an entry cannot be serialized, or [`Wal::append_async`] refuses them. Nothing is
-    /// appended then, and `on_durable` is dropped.
+    /// Nothing is appended after any of these, and `on_durable` is dropped:
+    /// - [`InvalidInput`](io::ErrorKind::InvalidInput), with its index and the cause, for an entry
+    ///   that [would not read back as it is](crate#what-an-entry-may-hold).
+    /// - An entry cannot be serialized, or [`Wal::append_async`] refuses them.
     pub async fn append_then(
         &mut self,
         entries: impl IntoIterator<Item = C::Entry>,
@@ -127,7 +129,7 @@ impl<C: RaftTypeConfig> LogStore<C> {
         self.batch.clear();
         for entry in entries {
             let index = entry.get_log_id().index;
-            record::encode_entry(&mut self.encoded, index, &entry)?;
+            record::encode_entry::<C>(&mut self.encoded, &entry)?;
             self.batch.push(&self.encoded);
             records.push((index, self.encoded[..].into()));
         }

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod durability;
+mod fidelity;
 mod format;
 mod golden;
 mod reading;
