@@ -25,9 +25,10 @@ pub enum ErrorKind {
     InvalidOptions,
     /// Data that is known to have been durable is missing or fails its checksum.
     Damaged,
-    /// A write or sync failed. Nothing more is acknowledged until the log is reopened.
+    /// A write or sync failed, or the log's files were taken from it. Nothing more is acknowledged
+    /// until the log is reopened.
     Poisoned,
-    /// The log has been closed.
+    /// The log has been closed, or this process is a forked child of the one that opened it.
     Closed,
     /// The log is open elsewhere, in this process or another.
     Locked,
@@ -39,6 +40,8 @@ pub enum ErrorKind {
     Unsupported,
     /// Any other error from the operating system.
     Io,
+    /// The log no longer holds what a [`Bookmark`](crate::Bookmark) was taken from.
+    Diverged,
 }
 
 /// An error from the log. It can be cloned, so that every waiter gets the same one.
@@ -55,6 +58,8 @@ struct Details {
     lsn: Option<Lsn>,
     /// Part of the message, and so not also a `source`, which reporters would print again.
     os: Option<Arc<io::Error>>,
+    /// `offset` is a block that cannot be read, though others can.
+    is_unreadable: bool,
 }
 
 impl Error {
@@ -86,7 +91,8 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         let message = message.into();
-        Error(Box::new(Details { kind, message, path: None, offset: None, lsn: None, os: None }))
+        let (path, offset, lsn, os) = (None, None, None, None);
+        Error(Box::new(Details { kind, message, path, offset, lsn, os, is_unreadable: false }))
     }
 
     /// `action` completes "cannot …".
@@ -119,6 +125,15 @@ impl Error {
         Error::new(ErrorKind::Damaged, format!("the log is damaged: {problem}"))
     }
 
+    /// `what` has been `fate`, by someone else.
+    pub(crate) fn taken(what: &str, fate: &str) -> Error {
+        let message = format!(
+            "{what} has been {fate} while in use; put it back as it was, and change a log's files \
+             only while it is closed"
+        );
+        Error::new(ErrorKind::Io, message)
+    }
+
     pub(crate) fn closed() -> Error {
         Error::new(ErrorKind::Closed, "the log is closed; open it again to use it")
     }
@@ -146,6 +161,24 @@ impl Error {
             self.0.message =
                 format!("the log has stopped and must be reopened: {}", self.0.message);
         }
+        self
+    }
+
+    /// The same failed read, once it is known to be the fault of the block at `offset`.
+    pub(crate) fn into_unreadable(mut self, offset: u64) -> Error {
+        self.0.is_unreadable = true;
+        self.0.message += "; one block is unreadable, so restore a backup, or repair the log to \
+                           keep what is whole";
+        self.at_offset(offset)
+    }
+
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.0.is_unreadable
+    }
+
+    pub(crate) fn into_damage(mut self) -> Error {
+        self.0.kind = ErrorKind::Damaged;
+        self.0.message = format!("the log is damaged: {}", self.0.message);
         self
     }
 
@@ -194,7 +227,7 @@ impl From<Error> for io::Error {
                 io::ErrorKind::InvalidInput
             }
             ErrorKind::Trimmed | ErrorKind::NotFound => io::ErrorKind::NotFound,
-            ErrorKind::Damaged => io::ErrorKind::InvalidData,
+            ErrorKind::Damaged | ErrorKind::Diverged => io::ErrorKind::InvalidData,
             ErrorKind::Locked => io::ErrorKind::ResourceBusy,
             ErrorKind::AlreadyExists => io::ErrorKind::AlreadyExists,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,

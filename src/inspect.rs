@@ -42,8 +42,8 @@ pub fn open(dir: impl Into<Dir>) -> Result<Inspection> {
 /// Checks every record that the log or archive in `dir` keeps, in constant memory.
 ///
 /// # Errors
-/// Those of [`open`], and [`Damaged`] with the file, offset and LSN of the first damage. A torn
-/// tail is no error; the result tells of it.
+/// Those of [`open`], and [`Damaged`] with the file, offset and LSN of the first damage. A block
+/// that cannot be read is damage wherever it lies. A torn tail is no error; the result tells of it.
 pub fn verify(dir: impl Into<Dir>) -> Result<Verified> {
     open(dir)?.verify(|_, _| {})
 }

@@ -87,7 +87,7 @@ pub use format::control::History;
 pub use lsn::Lsn;
 pub use maintain::{FinishedSegment, FinishedSegments};
 pub use options::Options;
-pub use read::{Reader, Record};
+pub use read::{Bookmark, Reader, Record};
 pub use stats::Stats;
 pub use store::{Checkpoint, DirectIo, Slot};
 pub use sync::SyncMethod;

@@ -154,7 +154,7 @@ impl Options {
     /// - [`NotFound`](ErrorKind::NotFound) if there is no log and none may be created.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
         self.check()?;
-        Wal::start(Dir { vfs: self.vfs.clone(), path: dir.as_ref().to_owned() }, &self.settings)
+        Wal::start(Dir::new(self.vfs.clone(), dir.as_ref()), &self.settings)
     }
 
     fn check(&self) -> Result<()> {

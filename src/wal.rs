@@ -14,7 +14,7 @@ use crate::format::control::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments};
 use crate::options::Options;
-use crate::read::Reader;
+use crate::read::{Bookmark, Reader};
 use crate::stats::Stats;
 use crate::store::{Checkpoint, Slot};
 use crate::sync::Guarantee;
@@ -25,6 +25,12 @@ use crate::write::{self, Appended, Batch, Flush, Log, Recovery, Settings};
 /// An open write-ahead log. Share it between threads by reference or in an [`Arc`].
 ///
 /// Dropping it closes it, ignoring any error; call [`close`](Self::close) to see that error.
+///
+/// It belongs to the process that opened it. In a forked child every call that can fail gives
+/// [`Closed`], also on its readers and futures, and dropping it leaves the log to the parent.
+///
+/// If its directory or files are moved, replaced or deleted, it stops within a second of the next
+/// append, with [`Poisoned`].
 pub struct Wal {
     log: Arc<Log>,
     recovery: Recovery,
@@ -47,7 +53,8 @@ impl Wal {
     /// - [`Damaged`] if a file is missing, or data in the tail that was durable is bad.
     /// - [`NotFound`] if `dir` holds a backup or restore that did not finish.
     /// - [`Unsupported`] for another format version.
-    /// - [`Full`] if there is no space to create a log. An existing one opens without any.
+    /// - [`Full`] if there is no space to create a log. An existing one opens without any, unless
+    ///   it shares its files or their blocks with a clone.
     /// - [`Io`] for anything else, such as `dir` being a file.
     pub fn open(dir: impl AsRef<Path>) -> Result<Wal> {
         Options::new().open(dir)
@@ -56,6 +63,11 @@ impl Wal {
     pub(crate) fn start(dir: Dir, settings: &Settings) -> Result<Wal> {
         let (log, tasks, recovery) = write::start(dir, settings)?;
         Ok(Wal { log, recovery, lifecycle: Mutex::new(Lifecycle::Running(tasks)) })
+    }
+
+    #[inline]
+    fn log(&self) -> Result<&Arc<Log>> {
+        self.log.process.check().map(|()| &self.log)
     }
 
     /// Appends one record, which may be empty. It is not durable until it is flushed.
@@ -69,7 +81,7 @@ impl Wal {
     /// - [`Poisoned`] after a failed write or sync, and [`Closed`].
     #[inline]
     pub fn append(&self, data: &[u8]) -> Result<Appended> {
-        self.log.append(data)
+        self.log()?.append(data)
     }
 
     /// Appends one record made of `parts`, without joining them first.
@@ -77,7 +89,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub fn append_vectored(&self, parts: &[IoSlice<'_>]) -> Result<Appended> {
-        self.log.append_vectored(parts)
+        self.log()?.append_vectored(parts)
     }
 
     /// Appends several records that become durable, and are recovered, all or not at all.
@@ -89,7 +101,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
-        self.log.append_batch(batch)
+        self.log()?.append_batch(batch)
     }
 
     /// Like [`append_batch`](Self::append_batch), but waits for room without blocking the thread.
@@ -103,7 +115,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
-        self.log.append_async(batch).await
+        self.log()?.append_async(batch).await
     }
 
     /// Appends one record and returns once it is durable.
@@ -111,7 +123,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append). After [`Poisoned`] the record may or may not be recovered.
     pub fn commit(&self, data: &[u8]) -> Result<Appended> {
-        let appended = self.log.append(data)?;
+        let appended = self.log()?.append(data)?;
         self.log.flush(appended.end).map(|()| appended)
     }
 
@@ -124,7 +136,7 @@ impl Wal {
     /// - [`InvalidLsn`] past the end.
     /// - [`Poisoned`] if a write or sync failed first. The records may or may not be recovered.
     pub fn flush(&self, lsn: Lsn) -> Result<()> {
-        self.log.flush(self.log.target("flush", lsn)?)
+        self.log()?.flush(self.log.target("flush", lsn)?)
     }
 
     /// Starts a [`flush`](Self::flush) in the background, and never blocks.
@@ -143,7 +155,7 @@ impl Wal {
     /// # Errors
     /// [`Poisoned`], as for [`flush`](Self::flush).
     pub fn flush_all(&self) -> Result<()> {
-        self.log.flush(self.log.head())
+        self.log()?.flush(self.log.head())
     }
 
     /// Whether [`flush(lsn)`](Self::flush) would succeed with nothing to do.
@@ -160,7 +172,7 @@ impl Wal {
     /// # Errors
     /// Those of [`flush`](Self::flush).
     pub fn write_out(&self, lsn: Lsn) -> Result<()> {
-        self.log.write_out(self.log.target("write out", lsn)?)
+        self.log()?.write_out(self.log.target("write out", lsn)?)
     }
 
     /// The oldest position that can be read from.
@@ -188,7 +200,7 @@ impl Wal {
     /// - [`Poisoned`] and [`Closed`].
     /// - [`Io`] or [`Damaged`] if the segment that holds `lsn` cannot be read.
     pub fn checkpoint(&self, lsn: Lsn) -> Result<()> {
-        self.log.checkpoint(lsn, &[])
+        self.log()?.checkpoint(lsn, &[])
     }
 
     /// A [`checkpoint`](Self::checkpoint) that stores `note` atomically with its position, such as
@@ -197,7 +209,7 @@ impl Wal {
     /// # Errors
     /// Those of `checkpoint`, and [`TooLarge`] past [`Checkpoint::MAX_NOTE_BYTES`], 256 bytes.
     pub fn checkpoint_with(&self, lsn: Lsn, note: &[u8]) -> Result<()> {
-        self.log.checkpoint(lsn, note)
+        self.log()?.checkpoint(lsn, note)
     }
 
     /// Where [`replay`](Self::replay) starts, and the note that was stored with that.
@@ -216,7 +228,7 @@ impl Wal {
     /// - [`Full`] past [`Slot::MAX_COUNT`], 32 slots.
     /// - [`Trimmed`] before [`first_lsn`](Self::first_lsn), and those of [`checkpoint`](Self::checkpoint).
     pub fn create_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
-        self.log.create_slot(name, lsn)
+        self.log()?.create_slot(name, lsn)
     }
 
     /// Moves a slot forward to `lsn`, durably. An older position is ignored.
@@ -224,7 +236,7 @@ impl Wal {
     /// # Errors
     /// [`NotFound`] if there is no such slot, and those of [`checkpoint`](Self::checkpoint).
     pub fn advance_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
-        self.log.advance_slot(name, lsn)
+        self.log()?.advance_slot(name, lsn)
     }
 
     /// Removes a slot, durably, and releases what only it kept.
@@ -232,7 +244,7 @@ impl Wal {
     /// # Errors
     /// [`NotFound`] if there is no such slot, [`Poisoned`] and [`Closed`].
     pub fn remove_slot(&self, name: &str) -> Result<()> {
-        self.log.remove_slot(name)
+        self.log()?.remove_slot(name)
     }
 
     /// The slots, by name.
@@ -245,7 +257,7 @@ impl Wal {
     /// # Errors
     /// [`Closed`].
     pub fn replay(&self) -> Result<Reader> {
-        self.log.replay()
+        self.log()?.replay()
     }
 
     /// Reads from `lsn`, the start or end of any record, and keeps up with the durable end.
@@ -255,7 +267,30 @@ impl Wal {
     /// - [`InvalidLsn`] inside a record or past the end.
     /// - Those of [`Reader::next_record`], and [`Poisoned`] if `lsn` had not been written.
     pub fn read_from(&self, lsn: Lsn) -> Result<Reader> {
-        self.log.read_from(lsn, false)
+        self.log()?.read_from(lsn, false)
+    }
+
+    /// Reads on after the record that `bookmark` names, and keeps up with the durable end.
+    ///
+    /// # Errors
+    /// - [`Diverged`] if the log no longer holds that very record: it has another history, was
+    ///   rolled back, or lost the record under a weak sync method.
+    /// - [`Trimmed`] if no slot kept the record. See [`Bookmark::slot_lsn`].
+    /// - Those of [`Reader::next_record`], and [`Poisoned`] if the record was not yet durable.
+    pub fn resume(&self, bookmark: Bookmark) -> Result<Reader> {
+        self.log()?.resume(&bookmark)
+    }
+
+    /// A bookmark for a new replica, from which [`resume`](Self::resume) reads at `lsn`: the start
+    /// or the end of a batch, such as where the replica's snapshot ends. What lies before is
+    /// flushed first.
+    ///
+    /// It names no record, so it proves less than one from [`Record::bookmark`](crate::Record::bookmark).
+    ///
+    /// # Errors
+    /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
+    pub fn starting_bookmark(&self, lsn: Lsn) -> Result<Bookmark> {
+        self.log()?.starting_bookmark(lsn)
     }
 
     /// Replaces the content of `data` with the record at `lsn`, flushed or not, and gives its end.
@@ -267,7 +302,7 @@ impl Wal {
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] at the end of the log. `data` is
     /// then unchanged.
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
-        self.log.read_at(lsn, data)
+        self.log()?.read_at(lsn, data)
     }
 
     /// The finished segments, starting with the one that holds `from`, the start or end of a batch.
@@ -293,7 +328,7 @@ impl Wal {
     /// # Errors
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
     pub fn finished_segments(&self, from: Lsn) -> Result<FinishedSegments> {
-        FinishedSegments::new(&self.log, from)
+        FinishedSegments::new(self.log()?, from)
     }
 
     /// Fills the current segment with padding and flushes, so that it is finished and can be
@@ -302,7 +337,7 @@ impl Wal {
     /// # Errors
     /// Those of [`commit`](Self::commit).
     pub fn switch_segment(&self) -> Result<Lsn> {
-        self.log.switch_segment()
+        self.log()?.switch_segment()
     }
 
     /// Copies the log, from its first LSN to its durable end as of now, into `dir` as a log that
@@ -317,10 +352,10 @@ impl Wal {
     ///   under way.
     /// - [`Damaged`], [`Full`], [`Io`] and [`Closed`]. With a weak sync method, also [`Poisoned`].
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Lsn> {
-        maintain::back_up_open_log(&self.log, dir.as_ref())
+        maintain::back_up_open_log(self.log()?, dir.as_ref())
     }
 
-    /// The log's history. A replica resumes only if this is the one that it has been following.
+    /// The log's history. A rollback keeps it, so a replica should go by a [`Bookmark`].
     pub fn history(&self) -> History {
         self.log.control().history
     }
@@ -339,6 +374,7 @@ impl Wal {
             guarantee: method.guarantee(),
             direct,
             fallback: segments.fallback().filter(|_| !direct).map(str::to_owned),
+            caveat: self.log.caveat,
         }
     }
 
@@ -354,6 +390,7 @@ impl Wal {
     /// # Errors
     /// [`Poisoned`] if a write or sync has failed, now or before. The log is closed all the same.
     pub fn close(&self) -> Result<()> {
+        self.log()?;
         let mut lifecycle = self.lifecycle.lock();
         let result = match &mut *lifecycle {
             Lifecycle::Running(tasks) => self.log.close(std::mem::take(tasks)),
@@ -366,7 +403,14 @@ impl Wal {
 
 impl Drop for Wal {
     fn drop(&mut self) {
-        let _ = self.close();
+        if self.log.process.is_current() {
+            let _ = self.close();
+        } else {
+            self.log.abandon();
+            // The threads that these would join or detach do not exist here.
+            let closed = Lifecycle::Closed(Ok(()));
+            std::mem::forget(std::mem::replace(self.lifecycle.get_mut(), closed));
+        }
     }
 }
 
@@ -392,12 +436,22 @@ pub struct IoMode {
     pub direct: bool,
     /// Why it does not, if it was meant to.
     pub fallback: Option<String>,
+    caveat: Option<&'static str>,
+}
+
+impl IoMode {
+    /// What the file system or the platform takes away from the [`guarantee`](Self::guarantee), in
+    /// words: tmpfs keeps nothing, say. `None` means that nothing of the kind is known.
+    pub fn caveat(&self) -> Option<&str> {
+        self.caveat
+    }
 }
 
 impl fmt::Display for IoMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let io = if self.direct { "direct" } else { "buffered" };
         write!(f, "{} ({}), {io} I/O", self.sync_method, self.guarantee)?;
-        self.fallback.iter().try_for_each(|reason| write!(f, " because {reason}"))
+        self.fallback.iter().try_for_each(|reason| write!(f, " because {reason}"))?;
+        self.caveat.iter().try_for_each(|caveat| write!(f, "; but {caveat}"))
     }
 }

@@ -21,7 +21,8 @@ pub const COPY_OFFSETS: [u64; 2] = [0, 64 << 10];
 
 const MAGIC: [u8; 8] = *b"pagewalC";
 
-/// Identifies one line of a log's descent. Within a history an LSN always means the same record.
+/// Identifies one line of a log's descent. Within a history an LSN means the same record, unless
+/// the disk loses what was durable; a [`Bookmark`](crate::Bookmark) tells of that too.
 ///
 /// A restart keeps it. Truncation, repair, restore and the first writable open of a backup each
 /// choose a new random one. It converts to and from `u64` for storing.

@@ -63,6 +63,8 @@ pub struct Header {
     /// The log was durable up to here when the record was appended. Zero claims nothing.
     pub claim: Lsn,
     pub payload_crc: u32,
+    /// The header's own checksum, once it has been read. Encoding computes it anew.
+    pub checksum: u32,
 }
 
 impl Header {
@@ -138,6 +140,7 @@ impl Codec {
             epoch: raw.epoch.get(),
             claim,
             payload_crc: raw.payload_crc.get(),
+            checksum: raw.header_crc.get(),
         })
     }
 }
@@ -174,9 +177,10 @@ mod tests {
         {
             let claim = lsn.minus(lag);
             let tag = Tag::data(true, true);
-            let header = Header { lsn, len: 3, tag, epoch: 9, claim, payload_crc: 1 };
+            let header = Header { lsn, len: 3, tag, epoch: 9, claim, payload_crc: 1, checksum: 0 };
             let claim = if kept { claim } else { Lsn::ZERO };
-            assert_eq!(codec.decode(lsn, &codec.encode(&header)), Ok(Header { claim, ..header }));
+            let found = codec.decode(lsn, &codec.encode(&header)).unwrap();
+            assert_eq!(found, Header { claim, checksum: found.checksum, ..header });
         }
     }
 }

@@ -29,6 +29,11 @@ impl SegmentNo {
         self.plus(1)
     }
 
+    /// Segment 0 before the first; it never exists.
+    pub fn previous(self) -> SegmentNo {
+        SegmentNo(self.0.saturating_sub(1))
+    }
+
     /// How many segments lie after `earlier`, up to and including this one.
     pub fn since(self, earlier: SegmentNo) -> u64 {
         self.0.saturating_sub(earlier.0)
@@ -90,6 +95,11 @@ impl Layout {
 
     pub fn file_offset(&self, lsn: Lsn) -> u64 {
         self.page_size + lsn.offset_in(self.segment_size)
+    }
+
+    /// The inverse of [`file_offset`](Self::file_offset). The header counts as the segment's start.
+    pub fn lsn_at(&self, segment: SegmentNo, offset: u64) -> Lsn {
+        self.start_of(segment).plus(offset.saturating_sub(self.page_size))
     }
 
     /// Whether the arithmetic above is safe on a number that came from disk.
@@ -164,6 +174,11 @@ impl SegmentHeader {
             raw.first = Le64::new(stamp.first);
         }
         seal(MAGIC, &raw)
+    }
+
+    /// Whether `block` can be the first bytes of a header, or none of them, and then zeros.
+    pub fn could_start(block: &[u8; SEALED_SIZE]) -> bool {
+        MAGIC.iter().zip(block).all(|(magic, byte)| byte == magic || *byte == 0)
     }
 
     pub fn decode(block: &[u8; SEALED_SIZE]) -> Result<SegmentHeader, Flaw> {

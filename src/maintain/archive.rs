@@ -8,12 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use super::intake::{Holding, Intake};
+#[cfg(doc)]
+use crate::error::ErrorKind;
+use crate::error::{Error, Result};
 use crate::format::segment::{SegmentNo, Stamp};
 use crate::lsn::Lsn;
 use crate::read::Reader;
-use crate::store::{self, Draft, Listing};
-use crate::vfs::Dir;
+use crate::store::Draft;
 use crate::write::Log;
 
 /// A log's segments in order, as they are finished. See
@@ -28,12 +32,17 @@ pub struct FinishedSegments {
     first: Lsn,
     /// The last batch that was read.
     batch: std::ops::Range<Lsn>,
+    copied: LastCopy,
 }
+
+/// The archive and the segment of the last copy, which is known to match the log.
+type LastCopy = Arc<Mutex<Option<(PathBuf, SegmentNo)>>>;
 
 impl FinishedSegments {
     pub(crate) fn new(log: &Arc<Log>, from: Lsn) -> Result<FinishedSegments> {
         let (reader, next) = (log.read_from(from, true)?, log.segments.layout.segment_of(from));
-        Ok(FinishedSegments { log: log.clone(), reader, next, first: from, batch: from..from })
+        let (log, copied) = (log.clone(), LastCopy::default());
+        Ok(FinishedSegments { log, reader, next, first: from, batch: from..from, copied })
     }
 
     /// The next segment, or `None` if it is not finished yet.
@@ -59,7 +68,8 @@ impl FinishedSegments {
         let skips = layout.segment_of(self.batch.end) > self.next;
         let resume = if skips { self.batch.start } else { self.batch.end };
         let first = std::mem::replace(&mut self.first, self.batch.end);
-        Ok(Some(FinishedSegment { log: self.log.clone(), number, first, resume }))
+        let (log, copied) = (self.log.clone(), self.copied.clone());
+        Ok(Some(FinishedSegment { log, number, first, resume, copied }))
     }
 
     /// Blocks until the next segment is finished, and tells whether that was within `timeout`.
@@ -77,6 +87,7 @@ pub struct FinishedSegment {
     number: SegmentNo,
     first: Lsn,
     resume: Lsn,
+    copied: LastCopy,
 }
 
 impl FinishedSegment {
@@ -92,66 +103,58 @@ impl FinishedSegment {
     }
 
     /// Copies the segment into the directory `archive`, atomically and durably, and gives its path
-    /// there. The directory is on the log's [`Vfs`](crate::vfs::Vfs), and is created if need be. If
-    /// it has the segment already, that is kept. It takes no lock, so only one archiver at a time
-    /// may copy into a directory.
+    /// there. The directory is on the log's [`Vfs`](crate::vfs::Vfs), and is created if need be.
+    ///
+    /// The copy is read back before it counts. A file that is there already is kept if it holds this
+    /// segment's bytes, and replaced if it holds only their start. The time does not grow with the
+    /// archive. It takes no lock, so only one archiver at a time may copy into a directory.
     ///
     /// # Errors
-    /// - [`AlreadyExists`](ErrorKind::AlreadyExists) if the directory holds a log, or the archive
-    ///   of another log or history.
+    /// - [`AlreadyExists`](ErrorKind::AlreadyExists) if the directory holds a log, the archive of
+    ///   another log or history, or other bytes for this segment or the one before. That is what a
+    ///   log finds after it has been rolled back.
     /// - [`Trimmed`](ErrorKind::Trimmed) if no slot kept the segment.
     /// - [`Closed`](ErrorKind::Closed), [`Damaged`](ErrorKind::Damaged), [`Full`](ErrorKind::Full)
     ///   and [`Io`](ErrorKind::Io). None of them harms the log.
     pub fn copy_to(&self, archive: impl AsRef<Path>) -> Result<PathBuf> {
+        self.log.process.check()?;
         let (segments, control) = (&self.log.segments, self.log.control());
         let archive = segments.dir.sibling(archive.as_ref()).anchored()?;
-        let listing = Listing::of(&archive)?;
-        self.check_archive(&archive, &listing)?;
-        if !listing.segments.contains(&self.number) {
-            self.check_retained()?;
-            if listing.segments.is_empty() {
-                archive.create()?;
+        self.check_retained(self.number)?;
+        let intake = Intake::open(&archive, segments, control.history, self.number)?;
+        let (archive, previous) = (&intake.dir, self.number.previous());
+
+        // What was read is the segment only if its file was not reused meanwhile.
+        let holding = intake.compare(self.number);
+        self.check_retained(self.number)?;
+        if holding? != Holding::Whole {
+            let is_known = *self.copied.lock() == Some((archive.path.clone(), previous));
+            if !is_known && self.check_retained(previous).is_ok() {
+                let holding = intake.compare(previous);
+                self.check_retained(previous).map_or(Ok(()), |()| holding.map(drop))?;
             }
             let stamp =
                 Stamp { history: control.history, epoch: control.epoch.number, first: self.first };
             let draft =
-                Draft::of_segment(segments, (self.number, Some(stamp)), Lsn::LIMIT, &archive);
-            // What was read is this segment only if the file was not reused meanwhile.
-            if let Err(error) = self.check_retained() {
-                return draft.map_or(Ok(()), Draft::discard).and(Err(error));
+                Draft::of_segment(segments, (self.number, Some(stamp)), Lsn::LIMIT, archive);
+            if let Err(error) = self.check_retained(self.number) {
+                return draft.map_or(Ok(()), |draft| draft.discard()).and(Err(error));
             }
-            draft?.publish()?;
+            draft?.read_back()?.publish()?;
         }
         archive.sync()?;
+        archive.check_in_place()?;
+        *self.copied.lock() = Some((archive.path.clone(), self.number));
         Ok(archive.join(&self.file_name()))
     }
 
-    fn check_retained(&self) -> Result<()> {
+    fn check_retained(&self, number: SegmentNo) -> Result<()> {
         self.log.watch.check_open()?;
         let control = self.log.control();
-        if self.number >= control.oldest() {
+        if number >= control.oldest() {
             return Ok(());
         }
-        Err(Error::trimmed(control.layout.start_of(self.number), Some(control.first())))
-    }
-
-    fn check_archive(&self, archive: &Dir, listing: &Listing) -> Result<()> {
-        let control = self.log.control();
-        let mut fits = !listing.has_control && !listing.is_unfinished_copy;
-        for &number in listing.segments.get(&self.number).into_iter().chain(listing.segments.last())
-        {
-            fits = fits && {
-                let header = store::read_header(archive, number)?;
-                let history = header.stamp.map(|stamp| stamp.history);
-                header.layout == control.layout && history == Some(control.history)
-            };
-        }
-        if fits {
-            return Ok(());
-        }
-        let message = "the directory holds a log, or the archive of another log or history; archive \
-                       each history into a directory of its own";
-        Err(Error::new(ErrorKind::AlreadyExists, message).in_file(&archive.path))
+        Err(Error::trimmed(control.layout.start_of(number), Some(control.first())))
     }
 }
 

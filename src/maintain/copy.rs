@@ -33,7 +33,7 @@ pub fn back_up(survey: &Survey, to: Dir) -> Result<Lsn> {
 }
 
 pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
-    let survey = Survey::of(from)?;
+    let survey = Survey::of_sound_part(from)?;
     if let Some(damage) =
         survey.damage.clone().filter(|_| end.is_none_or(|end| end > survey.verdict.end))
     {
@@ -113,21 +113,36 @@ fn copy(from: &Arc<Segments>, control: &Control, to: Dir) -> Result<()> {
     check_unused(&to)?;
     to.create()?;
     let lock = Lock::take(&to)?;
-    let listing = check_unused(&to)?;
+    let listing = check_unused(&lock.dir)?;
     Store::begin_copy(&lock)?;
-    listing.segments.iter().try_for_each(|number| to.remove(&number.file_name()))?;
+    remove_segments(&lock.dir, &listing)?;
+    fill(from, control, &lock).inspect_err(|_| {
+        // Part of a copy is of no use, and may be what filled the disk. The marker stays.
+        if let Ok(listing) = check_unused(&lock.dir) {
+            let _ = remove_segments(&lock.dir, &listing);
+        }
+    })?;
+    lock.dir.check_in_place()
+}
+
+fn fill(from: &Arc<Segments>, control: &Control, lock: &Lock) -> Result<()> {
+    let to = &lock.dir;
     for number in control.oldest().through(control.highest) {
-        Draft::of_segment(from, (number, None), control.mark, &to)?.publish()?;
+        Draft::of_segment(from, (number, None), control.mark, to)?.publish()?;
     }
     to.sync()?;
 
     let check =
         |segments| read::tally(segments, control.epoch, control.first()..control.mark, &mut |_| {});
-    let copied = Segments::to_read(&to, control.layout, store::LOCK)?;
+    let copied = Segments::to_read(to, control.layout, store::LOCK)?;
     if let Some(damage) = check(&copied)?.damage {
         return Err(check(from)?.damage.unwrap_or(damage));
     }
-    Store::finish_copy(&lock, control)
+    Store::finish_copy(lock, control)
+}
+
+fn remove_segments(dir: &Dir, listing: &Listing) -> Result<()> {
+    listing.segments.iter().try_for_each(|number| dir.remove(&number.file_name()))
 }
 
 fn check_unused(dir: &Dir) -> Result<Listing> {

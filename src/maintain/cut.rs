@@ -24,11 +24,25 @@ impl Closed {
         let dir = dir.anchored()?;
         Listing::of(&dir)?.expect_log(&dir)?;
         let lock = Lock::take(&dir)?;
-        let (listing, blocks) = (Listing::of(&dir)?, lock.blocks()?);
+        let (listing, blocks) = (Listing::of(&lock.dir)?, lock.blocks()?);
         let store = Store::open(lock)?;
-        let segments =
-            Arc::new(Segments::new(&dir, store.control().layout, DirectIo::Auto, blocks)?);
+        let segments = Arc::new(Closed::segments(&store, blocks)?.for_checking());
         Ok(Closed { store, segments, listing, blocks })
+    }
+
+    fn segments(store: &Store, blocks: Blocks) -> Result<Segments> {
+        Segments::new(&store.dir, store.control().layout, DirectIo::Auto, blocks)
+    }
+
+    pub fn salvage(&self) -> Result<Arc<Segments>> {
+        Ok(Arc::new(Closed::segments(&self.store, self.blocks)?.for_salvage()))
+    }
+
+    /// Comes before a change that recovery does not precede. An earlier run may have made one, or
+    /// have replaced the control file, only in the page cache.
+    pub fn confirm(&self) -> Result<()> {
+        self.store.confirm()?;
+        self.store.dir.sync()
     }
 
     pub fn find_end(&self) -> Result<Verdict> {
@@ -63,8 +77,7 @@ pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
 
 pub fn remove_slot(dir: Dir, name: &str) -> Result<()> {
     let log = Closed::take(dir)?;
-    // An earlier run may have removed it only in the page cache.
-    log.store.confirm()?;
+    log.confirm()?;
     log.store.update(|control| store::remove_slot(control, name))?;
     Ok(())
 }

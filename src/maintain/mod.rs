@@ -5,6 +5,7 @@
 mod archive;
 mod copy;
 mod cut;
+mod intake;
 mod repair;
 mod survey;
 

@@ -1,5 +1,6 @@
 //! Repair: keeps the longest whole run that replay can use, and saves every file that it cuts.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
 use crate::store::{self, Draft, Segments};
-use crate::vfs::Dir;
+use crate::vfs::{AlignedBuf, Dir};
 
 /// A planned repair, from [`offline::repair`](crate::offline::repair).
 ///
@@ -26,8 +27,8 @@ pub struct Repair {
     damage: Option<Error>,
     kept: Range<Lsn>,
     dropped: Vec<Range<Lsn>>,
-    /// Retained files with a bad header or size.
-    unsound: Vec<SegmentNo>,
+    /// Files with a bad header or size, or an unreadable block.
+    unsound: BTreeSet<SegmentNo>,
     /// The highest epoch of any record, which a stale control file may not know of.
     epoch: u32,
 }
@@ -40,17 +41,23 @@ fn damage_of<T>(result: Result<T>) -> Result<Option<Error>> {
     }
 }
 
+fn changed(path: PathBuf) -> Error {
+    let message =
+        "a block can be read only some of the time; plan the repair again, best on a copy";
+    Error::new(ErrorKind::Io, message).in_file(path)
+}
+
 impl Repair {
     pub(crate) fn plan(dir: Dir) -> Result<Repair> {
         let log = Closed::take(dir)?;
-        let (control, salvage) = (log.store.control(), Arc::new(log.segments.for_salvage()));
-        let (mut damage, mut unsound) = (damage_of(log.find_end())?, Vec::new());
+        let (control, salvage) = (log.store.control(), log.salvage()?);
+        let (mut damage, mut unsound) = (damage_of(log.find_end())?, BTreeSet::new());
         for &number in log.listing.segments.range(control.oldest()..) {
             // A bad file past the highest is no damage, but one of another format stops the repair.
             let flaw = damage_of(log.segments.open_checked(number))?;
             if let Some(error) = flaw.filter(|_| number <= control.highest) {
                 damage.get_or_insert(error);
-                unsound.push(number);
+                unsound.insert(number);
             }
         }
 
@@ -75,11 +82,52 @@ impl Repair {
         }
         let epoch = control.epoch.number;
         let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound, epoch };
+        repair.find_unreadable(&control)?;
         if repair.damage.is_some() {
             let reach = repair.last_trace(&control, end..files_end)?.max(control.mark);
+            let reach = reach.max(repair.unreadable_tail(&control));
             repair.dropped.extend((end < reach).then_some(end..reach));
         }
         Ok(repair)
+    }
+
+    /// Reads what the search for whole records did not. A file with a bad block is replaced.
+    fn find_unreadable(&mut self, control: &Control) -> Result<()> {
+        for &number in self.log.listing.segments.range(control.oldest()..) {
+            self.salvage.sweep(number, &self.kept)?;
+        }
+        let unreadable = self.salvage.unreadable();
+        if let Some(&block) = unreadable.first() {
+            // It says more than a checksum that its zeros have failed.
+            self.damage = Some(self.read_again(block)?);
+        }
+        self.unsound.extend(unreadable.iter().map(|&(number, _)| number));
+        if self.damage.is_none() {
+            self.damage = store::unreadable_copy(&self.log.store.dir)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the damage if a block is still unreadable. If not, the plan may drop sound records.
+    fn read_again(&self, (number, offset): (SegmentNo, u64)) -> Result<Error> {
+        let segments = &self.log.segments;
+        let mut block = AlignedBuf::new(segments.block as usize, segments.block)?;
+        let damage = damage_of(segments.read_raw(number, &mut block, offset))?;
+        let damage = damage.ok_or_else(|| changed(segments.path(number)).at_offset(offset))?;
+        Ok(damage.at(segments.layout.lsn_at(number, offset)))
+    }
+
+    /// After a crash, nothing tells whether an unreadable block at the end held records.
+    fn unreadable_tail(&self, control: &Control) -> Lsn {
+        let starts = self.salvage.unreadable().into_iter().filter_map(|(number, offset)| {
+            (offset >= control.layout.page_size).then(|| control.layout.lsn_at(number, offset))
+        });
+        let is_adjacent = |end: Lsn, start: Lsn| start < end.plus(HEADER_BYTES);
+        let extend = |end: Lsn, start: Lsn| match is_adjacent(end, start) {
+            true => end.max(start.plus(self.salvage.block)),
+            false => end,
+        };
+        if control.state == State::Open { starts.fold(self.kept.end, extend) } else { Lsn::ZERO }
     }
 
     /// How far into `range` records of the current epoch or a later one can be made out.
@@ -124,14 +172,21 @@ impl Repair {
     /// gives that directory. It is safe to crash: plan and apply again.
     ///
     /// # Errors
-    /// [`Full`](ErrorKind::Full) if there is no space for those copies, and [`Io`](ErrorKind::Io).
+    /// - [`Full`](ErrorKind::Full) if there is no space for those copies, which are then removed.
+    /// - [`Io`](ErrorKind::Io), also if a block that the plan found unreadable can now be read, or
+    ///   the directory has been moved or replaced since.
+    /// - [`Closed`](ErrorKind::Closed) in a forked child of the process that planned it.
     pub fn apply(self) -> Result<Option<PathBuf>> {
         if self.damage.is_none() {
             return Ok(None);
         }
         let (store, control) = (&self.log.store, self.log.store.control());
         let (layout, Range { start: first, end }) = (control.layout, self.kept.clone());
+        store.check()?;
+        let unreadable = self.salvage.unreadable();
+        unreadable.iter().try_for_each(|&block| self.read_again(block).map(drop))?;
         let saved = self.save(&control)?;
+        self.log.confirm()?;
         // Mending a file can hide the damage, so the history changes before that can happen.
         store.update(|control| {
             control.history = self.log.new_history();
@@ -145,6 +200,10 @@ impl Repair {
                 self.log.listing.segments.contains(&number) && !self.unsound.contains(&number);
             if !is_sound || unproven < end && number >= layout.segment_of(unproven) {
                 let draft = Draft::of_segment(&self.salvage, (number, None), end, dir)?;
+                // It would have zeros where the plan counts on records.
+                if self.salvage.unreadable() != unreadable {
+                    return draft.discard().and(Err(changed(self.salvage.path(number))));
+                }
                 self.log.segments.close_files();
                 draft.publish()?;
             }
@@ -159,12 +218,17 @@ impl Repair {
             control.epoch.number = self.epoch;
             pull_back(control, end, self.log.new_history())
         })?;
-        Ok(Some(saved.path))
+        // An open reads such files before it removes them.
+        self.log.segments.close_files();
+        for number in self.unsound.range(layout.segment_before(end).next()..) {
+            dir.remove(&number.file_name())?;
+        }
+        dir.sync().map(|()| Some(saved.path))
     }
 
     fn save(&self, control: &Control) -> Result<Dir> {
         let (dir, layout) = (&self.salvage.dir, control.layout);
-        let saved = dir.sibling(&dir.join(&format!("cut-{}", control.history)));
+        let saved = dir.child(&format!("cut-{}", control.history));
         let is_cut = |&&number: &&SegmentNo| {
             self.unsound.contains(&number)
                 || self.kept.end < layout.end_of(number)
@@ -172,9 +236,13 @@ impl Repair {
         };
         let segments = self.log.listing.segments.range(control.oldest()..).filter(is_cut);
         saved.create()?;
-        for name in segments.map(|number| number.file_name()).chain([store::CONTROL.to_owned()]) {
-            Draft::of_file(dir, &name, &saved)?.publish()?;
-        }
+        let drafts =
+            segments.clone().map(|&number| Draft::of_raw_segment(&self.salvage, number, &saved));
+        let mut drafts = drafts.chain(std::iter::once_with(|| Draft::of_control(dir, &saved)));
+        drafts.try_for_each(|draft| draft?.publish()).inspect_err(|_| {
+            // The log is unchanged while it has this history, so these are of no use.
+            segments.for_each(|number| _ = saved.remove(&number.file_name()));
+        })?;
         saved.sync().map(|()| saved)
     }
 }

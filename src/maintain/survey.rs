@@ -3,6 +3,7 @@
 //! A writer may be at work, so bad bytes count as damage only if the control file, read again
 //! afterwards, still vouches for them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -56,11 +57,19 @@ pub struct Survey {
     pub verdict: Verdict,
     /// What lies past the verdict's end, if that is not just a torn tail.
     pub damage: Option<Error>,
+    /// Whether that is a gap in an archive, or a file that does not belong there.
+    is_incoherent: bool,
     pub files: u64,
 }
 
 impl Survey {
     pub fn of(dir: Dir) -> Result<Survey> {
+        let survey = Survey::of_sound_part(dir)?;
+        survey.damage.clone().filter(|_| survey.is_incoherent).map_or(Ok(survey), Err)
+    }
+
+    /// The same, but an archive that does not hang together ends where it stops doing so.
+    pub fn of_sound_part(dir: Dir) -> Result<Survey> {
         let dir = dir.anchored()?;
         let listing = Listing::of(&dir)?;
         if let (false, false, Some(&first)) =
@@ -124,6 +133,7 @@ impl Survey {
             status,
             verdict,
             damage,
+            is_incoherent: false,
             files: listing.segments.len() as u64,
         })
     }
@@ -131,16 +141,31 @@ impl Survey {
     /// An archive ends with its last whole batch. The rest of that segment starts a later one.
     fn of_archive(segments: Arc<Segments>, listing: &Listing, oldest: Stamp) -> Result<Survey> {
         let (layout, numbers) = (segments.layout, &listing.segments);
-        let (first, last) = (*numbers.first().expect("listed"), *numbers.last().expect("listed"));
-        let limit = layout.end_of(last);
-        let (mut epoch, mut last_boundary) = (oldest.epoch, oldest.first);
-        for number in first.through(last) {
-            let stamp = archived_stamp(&segments, listing, number, oldest)?;
-            epoch = epoch.max(stamp.epoch);
-            if stamp.first <= limit {
-                last_boundary = last_boundary.max(stamp.first);
+        let (first, newest) = (*numbers.first().expect("listed"), *numbers.last().expect("listed"));
+        let (mut last, mut flaw, mut is_incoherent) = (first, None, false);
+        // The last two boundaries, since the very last may lie past the end.
+        let (mut epoch, mut boundaries) = (oldest.epoch, [oldest.first; 2]);
+        for number in first.through(newest) {
+            let stamp = match archived_stamp(&segments, listing, number, oldest) {
+                Ok(Ok(stamp)) => stamp,
+                Ok(Err(misfit)) => {
+                    (flaw, is_incoherent) = (Some(misfit), true);
+                    break;
+                }
+                Err(error) if error.kind() == ErrorKind::Damaged && number > first => {
+                    flaw = Some(error);
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            (last, epoch) = (number, epoch.max(stamp.epoch));
+            if stamp.first > boundaries[1] {
+                boundaries = [boundaries[1], stamp.first];
             }
         }
+        let limit = layout.end_of(last);
+        let last_boundary =
+            boundaries.into_iter().rfind(|&lsn| lsn <= limit).unwrap_or(oldest.first);
         let epoch = Epoch { number: epoch, start: Lsn::LIMIT, pad_unit: 1 };
         let tally = read::tally(&segments, epoch, last_boundary..limit, &mut |_| {})?;
         let empty = Control::empty(layout, oldest.history, epoch.number, oldest.first);
@@ -149,7 +174,8 @@ impl Survey {
             control: Control { epoch, mark: tally.end, highest: last, ..empty },
             status: Status::Archive,
             verdict: Verdict::at(tally.end),
-            damage: tally.damage.filter(|_| !tally.overran),
+            damage: tally.damage.filter(|_| !tally.overran && !is_incoherent).or(flaw),
+            is_incoherent,
             files: numbers.len() as u64,
         })
     }
@@ -165,7 +191,8 @@ impl Survey {
     pub fn reader(&self, from: Lsn) -> Result<Reader> {
         let scanner = self.scanner_at(from, false)?;
         let is_archive = self.status == Status::Archive;
-        Ok(Reader::from_outside(scanner, self.verdict.end, self.damage.clone(), is_archive))
+        let from = (scanner, self.control.history);
+        Ok(Reader::from_outside(from, self.verdict.end, self.damage.clone(), is_archive))
     }
 
     /// A scanner at `lsn`, once that is known to be a boundary.
@@ -182,6 +209,18 @@ impl Survey {
         })
     }
 
+    /// Fails at an unreadable block outside `records`. A live log may remove a file meanwhile.
+    fn sweep(&self, records: Range<Lsn>) -> Result<()> {
+        let (dir, oldest) = (&self.segments.dir, self.control.layout.segment_of(records.start));
+        for &number in Listing::of(dir)?.segments.range(oldest..) {
+            self.segments.sweep(number, &records)?;
+        }
+        if self.status == Status::Archive {
+            return Ok(());
+        }
+        store::unreadable_copy(dir)?.map_or(Ok(()), Err)
+    }
+
     /// Checks every record, and tells `progress` how many bytes of how many are done.
     pub fn verify(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Verified> {
         let (start, end) = (self.control.first(), self.verdict.end);
@@ -194,7 +233,8 @@ impl Survey {
                 let (records, data_bytes, torn_bytes) =
                     (tally.records, tally.data_bytes, self.verdict.dropped_bytes);
                 let verified = Verified { first, end, records, data_bytes, torn_bytes };
-                return self.damage.clone().map_or(Ok(verified), Err);
+                self.damage.clone().map_or(Ok(()), Err)?;
+                return self.sweep(first..end).map(|()| verified);
             };
             // Overtaken by a checkpoint: what the log still keeps is what there is to verify.
             match self.check_unchanged(tally.end) {
@@ -206,15 +246,16 @@ impl Survey {
     }
 }
 
+/// The inner error is for a file that is missing or does not belong, the outer for a bad one.
 fn archived_stamp(
     segments: &Segments,
     listing: &Listing,
     number: SegmentNo,
     oldest: Stamp,
-) -> Result<Stamp> {
+) -> Result<Result<Stamp>> {
     let problem = if listing.segments.contains(&number) {
         match segments.open_checked(number)?.1 {
-            Some(stamp) if stamp.history == oldest.history => return Ok(stamp),
+            Some(stamp) if stamp.history == oldest.history => return Ok(Ok(stamp)),
             Some(stamp) => format!(
                 "the archive holds two histories, {} and {}; move one to a directory of its own",
                 oldest.history, stamp.history
@@ -225,5 +266,5 @@ fn archived_stamp(
         "the archive has a gap; put the missing segment back, or move away those before or after it"
             .to_owned()
     };
-    Err(segments.locate_file(Error::new(ErrorKind::Damaged, problem), number))
+    Ok(Err(segments.locate_file(Error::new(ErrorKind::Damaged, problem), number)))
 }

@@ -2,6 +2,7 @@
 //!
 //! No byte is handed on before its checksum has passed, and nothing here ever skips a record.
 
+mod bookmark;
 mod outside;
 mod reader;
 mod scanner;
@@ -9,6 +10,7 @@ mod tally;
 mod verdict;
 mod window;
 
+pub use bookmark::Bookmark;
 pub use outside::{current_control, scanner_within};
 pub use reader::{Reader, Record};
 pub use scanner::Scanner;

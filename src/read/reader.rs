@@ -4,9 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::bookmark::{Bookmark, Trail};
 use super::outside;
 use super::scanner::{Scanner, Stop};
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::control::History;
 use crate::format::record::{Header, Tag};
 use crate::lsn::Lsn;
 use crate::wait::{Place, Watch};
@@ -18,6 +20,8 @@ pub struct Record<'a> {
     lsn: Lsn,
     end: Lsn,
     ends_batch: bool,
+    history: History,
+    trail: Trail,
 }
 
 impl<'a> Record<'a> {
@@ -44,6 +48,12 @@ impl<'a> Record<'a> {
     pub fn ends_batch(&self) -> bool {
         self.ends_batch
     }
+
+    /// A value to store, from which [`Wal::resume`](crate::Wal::resume) reads on after this record.
+    #[inline]
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark::new(self.history, self.trail, self.end)
+    }
 }
 
 /// Reads durable records in order.
@@ -54,6 +64,8 @@ pub struct Reader {
     scanner: Scanner,
     limit: Lsn,
     origin: Origin,
+    history: History,
+    trail: Trail,
 }
 
 enum Origin {
@@ -64,17 +76,32 @@ enum Origin {
 }
 
 impl Reader {
-    pub(crate) fn of_open_log(scanner: Scanner, watch: Arc<Watch>, follows: bool) -> Reader {
-        Reader { scanner, limit: watch.end.get(), origin: Origin::Open { watch, follows } }
+    fn new((scanner, history): (Scanner, History), limit: Lsn, origin: Origin) -> Reader {
+        let trail = Trail::empty(scanner.position(), scanner.epoch().number);
+        Reader { scanner, limit, origin, history, trail }
+    }
+
+    pub(crate) fn of_open_log(
+        from: (Scanner, History),
+        watch: Arc<Watch>,
+        follows: bool,
+    ) -> Reader {
+        Reader::new(from, watch.end.get(), Origin::Open { watch, follows })
     }
 
     pub(crate) fn from_outside(
-        scanner: Scanner,
+        from: (Scanner, History),
         limit: Lsn,
         damage: Option<Error>,
         is_archive: bool,
     ) -> Reader {
-        Reader { scanner, limit, origin: Origin::Outside { damage, is_archive } }
+        Reader::new(from, limit, Origin::Outside { damage, is_archive })
+    }
+
+    /// Moves from the start of what `bookmark` vouches for to its end, checking that.
+    pub(crate) fn retrace(&mut self, bookmark: &Bookmark) -> Result<()> {
+        self.trail = bookmark.retrace(&mut self.scanner)?;
+        Ok(())
     }
 
     /// The next record, or `None` once the reader has caught up.
@@ -96,11 +123,14 @@ impl Reader {
                 Some(header) => break header,
             }
         };
+        self.trail.add(&header);
         Ok(Some(Record {
             data: self.scanner.payload(&header),
             lsn: header.lsn,
             end: header.end(),
             ends_batch: header.tag.ends_batch(),
+            history: self.history,
+            trail: self.trail,
         }))
     }
 
@@ -119,6 +149,7 @@ impl Reader {
     /// - From [`inspect`](crate::inspect): those of `next_record`, and
     ///   [`Unsupported`](ErrorKind::Unsupported) at the end of an archive.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        self.check_process()?;
         if self.position() >= self.limit {
             match &self.origin {
                 Origin::Open { watch, .. } => {
@@ -152,6 +183,7 @@ impl Reader {
                 self.0.wakers.leave(&mut self.1);
             }
         }
+        self.check_process()?;
         if self.position() < self.limit {
             return Ok(());
         }
@@ -193,6 +225,13 @@ impl Reader {
             self.scanner.check(&header, self.limit)?;
         }
         Ok(header)
+    }
+
+    fn check_process(&self) -> Result<()> {
+        match &self.origin {
+            Origin::Open { watch, .. } => watch.process.check(),
+            Origin::Outside { .. } => Ok(()),
+        }
     }
 
     #[inline]

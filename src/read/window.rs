@@ -69,7 +69,7 @@ impl Window {
         let usual = MAX_READ_AHEAD as usize;
         if size > self.buffer.len() || (size <= usual && self.buffer.len() > usual) {
             let capacity = if size > usual { size } else { size.next_power_of_two() };
-            let mut buffer = AlignedBuf::new(capacity, block)?;
+            let mut buffer = AlignedBuf::inheritable(capacity, block)?;
             buffer[..kept].copy_from_slice(&self.buffer[skipped..][..kept]);
             self.buffer = buffer;
         } else {
@@ -77,8 +77,14 @@ impl Window {
         }
 
         (self.start, self.end) = (start, start.plus(kept as u64));
-        self.segments.read(self.end, &mut self.buffer[kept..size])?;
-        self.end = end;
+        self.end = match self.segments.read(self.end, &mut self.buffer[kept..size]) {
+            Ok(()) => end,
+            // Nor does a bad block.
+            Err(error) => {
+                let readable = error.lsn().filter(|&lsn| error.is_unreadable() && lsn >= needed);
+                readable.ok_or(error)?
+            }
+        };
         Ok(())
     }
 }

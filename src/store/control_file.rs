@@ -1,13 +1,14 @@
 //! The control file's two copies. At every moment at least one is whole and durable, and holds a
 //! state no older than the last one that was acted on.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind::UnexpectedEof};
+use std::path::Path;
 
+use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::{COPY_OFFSETS, Control};
 use crate::format::{Flaw, SEALED_SIZE};
-use crate::vfs::{Dir, File, OpenMode, SyncKind, transfer};
+use crate::vfs::{Dir, File, Identity, OpenMode, SyncKind, transfer};
 
 pub const NAME: &str = "control";
 pub const DRAFT: &str = "control.new";
@@ -17,23 +18,31 @@ const SEQUENCE_LIMIT: u64 = 1 << 62;
 
 pub struct ControlFile {
     file: Box<dyn File>,
-    path: PathBuf,
+    dir: Dir,
+    copies: Copies,
+    /// As of when it was last known to hold the log's own state.
+    identity: Option<Identity>,
+}
+
+/// What the two copies are like.
+struct Copies {
     /// Each copy's sequence number; `None` if it is invalid.
     sequences: [Option<u64>; 2],
     /// The copies differ, so the newer may be in the page cache only.
     half_written: bool,
+    /// One of them is on a block that cannot be read.
+    unreadable: Option<Error>,
 }
 
-pub fn create(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
+/// Writes a whole control file under the name `draft`.
+pub fn write_draft(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
     // Written in full, so that no later update needs space.
     let mut bytes = vec![0; COPY_OFFSETS[1] as usize + SEALED_SIZE];
     for (sequence, offset) in (1..).zip(COPY_OFFSETS) {
         bytes[offset as usize..][..SEALED_SIZE].copy_from_slice(&control.encode(sequence));
     }
     let file = dir.open(draft, OpenMode::CREATE)?;
-    write_synced(&*file, &dir.join(draft), &bytes, 0, SyncKind::Full)?;
-    drop(file);
-    dir.rename(draft, NAME)
+    write_synced(&*file, &dir.join(draft), &bytes, 0, SyncKind::Full)
 }
 
 fn write_synced(file: &dyn File, path: &Path, bytes: &[u8], at: u64, sync: SyncKind) -> Result<()> {
@@ -44,35 +53,74 @@ fn write_synced(file: &dyn File, path: &Path, bytes: &[u8], at: u64, sync: SyncK
 impl ControlFile {
     pub fn open(dir: &Dir) -> Result<(ControlFile, Control)> {
         let (file, path) = (dir.open(NAME, OpenMode::WRITE)?, dir.join(NAME));
-        let (sequences, half_written, control) = read(&*file, &path)?;
-        if sequences.into_iter().flatten().any(|sequence| sequence >= SEQUENCE_LIMIT) {
+        let identity = dir.is_held().then(|| file.identify().ok()).flatten();
+        let (copies, control) = read(&*file, &path)?;
+        if copies.sequences.into_iter().flatten().any(|sequence| sequence >= SEQUENCE_LIMIT) {
             let message =
                 "the log has used up its sequence numbers; copy its records into a new one";
             return Err(Error::new(ErrorKind::Unsupported, message).in_file(path));
         }
-        Ok((ControlFile { file, path, sequences, half_written }, control))
+        Ok((ControlFile { file, dir: dir.clone(), copies, identity }, control))
+    }
+
+    /// `None` if the file system cannot tell.
+    pub fn id(&self) -> Option<u128> {
+        self.identity.map(|file| file.id)
+    }
+
+    fn identify(&self) -> Option<Identity> {
+        self.identity.and_then(|before| self.file.identify().ok().or(Some(before)))
+    }
+
+    /// Whether a new file must take its place before it is written. Writing would change another
+    /// log too, or would fail for a bad block and leave a newer copy there to turn up later.
+    pub fn needs_replacing(&self) -> bool {
+        self.copies.unreadable.is_some() || self.dir.is_linked(NAME)
+    }
+
+    /// Fails if someone else has written a state into the file. Mere damage is left to the next
+    /// update, which mends it: stopping would leave a log that does not open.
+    pub fn check_unchanged(&mut self, control: &Control) -> Result<()> {
+        let identity = self.identify();
+        if identity == self.identity {
+            return Ok(());
+        }
+        let path = self.dir.join(NAME);
+        let Ok((copies, found)) = read(&*self.file, &path) else { return Ok(()) };
+        let mut sequences = copies.sequences.into_iter().zip(self.copies.sequences);
+        if found == *control && sequences.all(|(found, own)| found.is_none() || found == own) {
+            self.identity = identity;
+            return Ok(());
+        }
+        Err(Error::taken("the control file", "overwritten").in_file(path))
     }
 
     /// Finishes the update that gave `control`, if a crash interrupted it.
     pub fn confirm(&mut self, control: &Control) -> Result<()> {
-        if self.half_written { self.write(control) } else { Ok(()) }
+        // A hole between the copies needs no space, and a shared block is refused at its write.
+        match self.file.own_blocks().context("allocate the control file", &self.dir.join(NAME)) {
+            Err(error) if error.kind() != ErrorKind::Full => Err(error),
+            _ if self.copies.half_written => self.write(control),
+            _ => Ok(()),
+        }
     }
 
     /// An invalid copy goes first, else the newest: it may be in the page cache only, and then the
     /// other is the only one on disk.
     pub fn write(&mut self, control: &Control) -> Result<()> {
-        let first = match self.sequences {
+        let (path, sequences) = (self.dir.join(NAME), &mut self.copies.sequences);
+        let first = match *sequences {
             [None, _] => 0,
             [_, None] => 1,
             [Some(left), Some(right)] => usize::from(right > left),
         };
         for copy in [first, 1 - first] {
-            let sequence = self.sequences.into_iter().flatten().fold(0, u64::max) + 1;
+            let sequence = sequences.iter().flatten().max().unwrap_or(&0) + 1;
             let block = control.encode(sequence);
-            write_synced(&*self.file, &self.path, &block, COPY_OFFSETS[copy], SyncKind::Data)?;
-            self.sequences[copy] = Some(sequence);
+            write_synced(&*self.file, &path, &block, COPY_OFFSETS[copy], SyncKind::Data)?;
+            sequences[copy] = Some(sequence);
         }
-        self.half_written = false;
+        (self.copies.half_written, self.identity) = (false, self.identify());
         Ok(())
     }
 }
@@ -90,19 +138,37 @@ pub fn read_control(dir: &Dir) -> Result<Control> {
     result.map(|(.., control)| control)
 }
 
-/// Gives the sequence numbers, whether two valid copies differ, and the newer one.
-///
-/// A copy that cannot be read is an error rather than invalid: it may be the newer one.
-fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], bool, Control)> {
-    let copy = |offset| {
+/// The damage, if one of the copies is on an unreadable block.
+pub fn unreadable_copy(dir: &Dir) -> Result<Option<Error>> {
+    match read(&*dir.open(NAME, OpenMode::READ)?, &dir.join(NAME)) {
+        Ok((copies, _)) => Ok(copies.unreadable),
+        // A writer is in both, or else the file would not have been opened.
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Gives the newer copy. One that fails to be read is an error, unless its block is unreadable. It
+/// is then no worse than invalid: nothing is acted on until both copies have it.
+fn read(file: &dyn File, path: &Path) -> Result<(Copies, Control)> {
+    let mut read = |block: &mut [u8], offset| {
+        let read = transfer::read_all(file, block, offset, 1);
+        read.context("read the control file", path).map_err(|error| error.at_offset(offset))
+    };
+    let mut damage = None;
+    let mut copy = |offset| {
         let mut block = [0; SEALED_SIZE];
-        let decoded = match transfer::read_all(file, &mut block, offset, 1) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+        let decoded = match read(&mut block, offset) {
+            Ok(()) => Control::decode(&block),
+            Err(error) if unreadable::is_suspect(&error) => {
+                let again = unreadable::read_again(&mut read, (&mut block, offset), COPY_OFFSETS);
+                damage = Some(again.err().filter(Error::is_unreadable).ok_or(error)?.into_damage());
+                Err(Flaw::Invalid("one copy in the control file is unreadable, and the other bad"))
+            }
+            Err(error) if error.io_error().map(io::Error::kind) == Some(UnexpectedEof) => {
                 Err(Flaw::Invalid("the control file is too short"))
             }
-            read => {
-                read.context("read the control file", path).map(|()| Control::decode(&block))?
-            }
+            Err(error) => return Err(error),
         };
         match decoded {
             Err(flaw @ Flaw::Unknown(_)) => Err(Error::from(flaw).in_file(path).at_offset(offset)),
@@ -111,7 +177,7 @@ fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], bool, Control
     };
     let copies = [copy(COPY_OFFSETS[0])?, copy(COPY_OFFSETS[1])?];
     let sequences = copies.each_ref().map(|copy| copy.as_ref().ok().map(|(sequence, _)| *sequence));
-    let differ = matches!(&copies, [Ok((_, left)), Ok((_, right))] if left != right);
+    let half_written = matches!(&copies, [Ok((_, left)), Ok((_, right))] if left != right);
     let [left, right] = copies;
     let newest = if sequences[1] > sequences[0] { right } else { left };
     let (_, control) = newest.map_err(|flaw| {
@@ -122,5 +188,5 @@ fn read(file: &dyn File, path: &Path) -> Result<([Option<u64>; 2], bool, Control
         };
         error.in_file(path).at_offset(0)
     })?;
-    Ok((sequences, differ, control))
+    Ok((Copies { sequences, half_written, unreadable: damage }, control))
 }

@@ -1,9 +1,12 @@
 //! Copies of files that appear whole or not at all. The caller syncs their directory.
 
-use super::Segments;
-use crate::error::{Context, Result};
-use crate::format::SEALED_SIZE;
+use super::segments::is_refusal;
+use super::unreadable::read_again;
+use super::{CONTROL, Segments};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::format::control::COPY_OFFSETS;
 use crate::format::segment::{SegmentHeader, SegmentNo, Stamp};
+use crate::format::{SEALED_SIZE, crc};
 use crate::lsn::Lsn;
 use crate::vfs::{AlignedBuf, Dir, OpenMode, SyncKind, transfer};
 
@@ -14,6 +17,8 @@ const PIECE: u64 = 1 << 20;
 pub struct Draft<'a> {
     dir: &'a Dir,
     name: String,
+    size: u64,
+    checksum: u32,
 }
 
 fn draft_name(name: &str) -> String {
@@ -21,33 +26,35 @@ fn draft_name(name: &str) -> String {
 }
 
 impl<'a> Draft<'a> {
-    /// Writes `head`, and then `size` bytes that `fill` gives piece by piece with their offset.
+    /// Writes `head`, and then `size` bytes that `fill` gives by their offset, in multiples of `align`.
     fn write(
         (dir, name): (&'a Dir, String),
         head: &[u8],
         (size, align): (u64, u64),
         mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
     ) -> Result<Draft<'a>> {
-        let (draft, mut buffer) =
-            (draft_name(&name), AlignedBuf::new(size.min(PIECE) as usize, align)?);
+        let draft = draft_name(&name);
+        let mut buffer = AlignedBuf::new(size.min(PIECE).next_multiple_of(align) as usize, align)?;
         let path = dir.join(&draft);
         dir.remove(&draft)?;
         let file = dir.open(&draft, OpenMode::CREATE)?;
-        let write = |bytes: &[u8], at| {
+        let mut checksum = 0;
+        let mut write = |bytes: &[u8], at| {
+            checksum = crc::extend(checksum, bytes);
             transfer::write_all(&*file, [bytes], at, 1).context("write a copy", &path)
         };
         let written = write(head, 0).and_then(|()| {
             for offset in (0..size).step_by(PIECE as usize) {
-                let piece = &mut buffer[..(size - offset).min(PIECE) as usize];
-                fill(offset, piece)?;
-                write(piece, head.len() as u64 + offset)?;
+                let len = (size - offset).min(PIECE);
+                fill(offset, &mut buffer[..len.next_multiple_of(align) as usize])?;
+                write(&buffer[..len as usize], head.len() as u64 + offset)?;
             }
             file.sync(SyncKind::Full).context("sync a copy", &path)
         });
         drop(file);
         // Half a copy is of no use, and may be what filled the disk.
         written.inspect_err(|_| _ = dir.remove(&draft))?;
-        Ok(Draft { dir, name })
+        Ok(Draft { dir, name, size: head.len() as u64 + size, checksum })
     }
 
     /// A segment with a new header, and with zeros past `end`.
@@ -68,21 +75,83 @@ impl<'a> Draft<'a> {
         )
     }
 
-    /// Any file, byte for byte.
-    pub fn of_file(from: &Dir, name: &str, to: &'a Dir) -> Result<Draft<'a>> {
-        let (file, path) = (from.open(name, OpenMode::READ)?, from.join(name));
-        let size = file.size().context("find a file's size", &path)?;
-        Draft::write((to, name.to_owned()), &[], (size, 1), |offset, piece| {
-            transfer::read_all(&*file, piece, offset, 1).context("read a file", &path)
+    /// A segment's file, byte for byte, whatever its header and size.
+    pub fn of_raw_segment(from: &Segments, number: SegmentNo, to: &'a Dir) -> Result<Draft<'a>> {
+        let size = from.size(&from.open(number, OpenMode::READ)?)?;
+        Draft::write((to, number.file_name()), &[], (size, from.block), |offset, piece| {
+            from.read_raw(number, piece, offset)
         })
+    }
+
+    /// The control file, byte for byte, with zeros for a block that is unreadable.
+    pub fn of_control(from: &Dir, to: &'a Dir) -> Result<Draft<'a>> {
+        let (file, path) = (from.open(CONTROL, OpenMode::READ)?, from.join(CONTROL));
+        let size = file.size().context("find a file's size", &path)?;
+        let mut read = |block: &mut [u8], at| {
+            let read = transfer::read_all(&*file, block, at, 1);
+            read.context("read a file", &path).map_err(|error| error.at_offset(at))
+        };
+        Draft::write((to, CONTROL.to_owned()), &[], (size, 1), |offset, piece| {
+            let Err(failure) = read(piece, offset) else { return Ok(()) };
+            let mut outcome = Err(failure);
+            for (at, block) in (offset..).step_by(SEALED_SIZE).zip(piece.chunks_mut(SEALED_SIZE)) {
+                match read_again(&mut read, (block, at), COPY_OFFSETS) {
+                    Err(error) if error.is_unreadable() => {
+                        block.fill(0);
+                        outcome = Ok(());
+                    }
+                    again => again?,
+                }
+            }
+            outcome
+        })
+    }
+
+    /// Checks that a draft of a segment reads back as it was written, from the device if possible.
+    pub fn read_back(self) -> Result<Draft<'a>> {
+        let path = self.dir.join(&draft_name(&self.name));
+        let mut buffer = AlignedBuf::new(self.size.min(PIECE) as usize, SEALED_SIZE as u64)?;
+        let mut checksum_of = |direct| {
+            let file = self.dir.vfs().open(&path, OpenMode { direct, ..OpenMode::READ })?;
+            let align = if direct { SEALED_SIZE as u64 } else { 1 };
+            (0..self.size).step_by(PIECE as usize).try_fold(0, |checksum, offset| {
+                let piece = &mut buffer[..(self.size - offset).min(PIECE) as usize];
+                transfer::read_all(&*file, piece, offset, align)?;
+                Ok(crc::extend(checksum, piece))
+            })
+        };
+        let found = checksum_of(true)
+            .or_else(|error| if is_refusal(&error) { checksum_of(false) } else { Err(error) });
+        let error = match found.context("read a copy back", &path) {
+            Ok(checksum) if checksum == self.checksum => return Ok(self),
+            Ok(_) => {
+                let message = "a copy does not read back as it was written; check that disk";
+                Error::new(ErrorKind::Io, message).in_file(path)
+            }
+            Err(error) => error,
+        };
+        let _ = self.discard();
+        Err(error)
     }
 
     /// Gives the file its real name.
     pub fn publish(self) -> Result<()> {
-        self.dir.rename(&draft_name(&self.name), &self.name)
+        self.dir.rename(&draft_name(&self.name), &self.name).inspect_err(|_| _ = self.discard())
     }
 
-    pub fn discard(self) -> Result<()> {
+    pub fn discard(&self) -> Result<()> {
         self.dir.remove(&draft_name(&self.name))
     }
+}
+
+/// Puts a copy in the place of each of these segments that has another link, so that writing to it
+/// changes no other log.
+pub fn replace_linked(segments: &Segments, numbers: impl Iterator<Item = SegmentNo>) -> Result<()> {
+    let dir = &segments.dir;
+    for number in numbers.filter(|number| dir.is_linked(&number.file_name())) {
+        let draft = Draft::of_raw_segment(segments, number, dir)?.read_back()?;
+        segments.close_files();
+        draft.publish()?;
+    }
+    Ok(())
 }

@@ -5,29 +5,30 @@
 
 mod control_file;
 mod copy;
+mod lock;
 mod positions;
 mod segments;
 mod supply;
+mod unreadable;
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use control_file::{ControlFile, DRAFT, UNFINISHED_COPY};
-pub use control_file::{NAME as CONTROL, read_control};
-pub use copy::Draft;
+use control_file::{ControlFile, DRAFT};
+pub use control_file::{NAME as CONTROL, UNFINISHED_COPY, read_control, unreadable_copy};
+pub use copy::{Draft, replace_linked};
+pub use lock::{LOCK, Lock};
 pub use positions::{Checkpoint, Slot, no_slot, remove_slot};
 pub use segments::{DirectIo, Handle, Segments, read_header};
-pub use supply::{Fill, Prepared, Supply};
+pub use supply::{Fill, Prepared, Shortage, Supply};
 
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::Control;
 use crate::format::segment::SegmentNo;
-use crate::vfs::{Blocks, Dir, OpenMode};
-
-pub const LOCK: &str = "lock";
+use crate::vfs::{Dir, OpenMode};
+use crate::wait::Process;
 
 /// The log's files in a directory. Any others are left alone.
 #[derive(Default)]
@@ -71,29 +72,18 @@ pub fn no_log(dir: &Dir) -> Error {
     Error::new(ErrorKind::NotFound, "there is no log here; check the path").in_file(&dir.path)
 }
 
-/// The sole right to change a directory.
-pub struct Lock {
-    pub dir: Dir,
-    _held: Box<dyn Any + Send + Sync>,
-}
-
-impl Lock {
-    pub fn take(dir: &Dir) -> Result<Lock> {
-        Ok(Lock { _held: dir.lock(LOCK)?, dir: dir.clone() })
-    }
-
-    pub fn blocks(&self) -> Result<Blocks> {
-        let path = self.dir.join(LOCK);
-        self.dir.vfs.blocks(&path).context("find the block size", &path)
-    }
-}
-
 /// A locked log directory, and the one way to change its control file.
 pub struct Store {
+    pub dir: Dir,
+    process: Process,
     /// Held across I/O. An error once the store is closed, or a write has failed.
     file: Mutex<Result<ControlFile>>,
+    /// That of the control file, unless it is being replaced. Never held across I/O.
+    file_id: Mutex<Option<u128>>,
     /// Never held across I/O.
     current: Mutex<Arc<Control>>,
+    /// What a forked child sees if the fork left `current` locked.
+    opened: Arc<Control>,
     lock: Mutex<Option<Lock>>,
 }
 
@@ -116,7 +106,12 @@ impl From<UpdateError> for Error {
 impl Store {
     /// Writes a new log's control file. It appears whole or not at all.
     pub fn create(lock: &Lock, control: &Control) -> Result<()> {
-        control_file::create(&lock.dir, DRAFT, control)
+        // A leftover may have another link.
+        if lock.dir.is_linked(DRAFT) {
+            lock.dir.remove(DRAFT)?;
+        }
+        control_file::write_draft(&lock.dir, DRAFT, control)?;
+        lock.dir.rename(DRAFT, CONTROL)
     }
 
     /// Marks the directory as an unfinished copy, durably.
@@ -127,28 +122,82 @@ impl Store {
 
     /// Turns that marker into the control file, in one durable step.
     pub fn finish_copy(lock: &Lock, control: &Control) -> Result<()> {
-        control_file::create(&lock.dir, UNFINISHED_COPY, control)?;
+        control_file::write_draft(&lock.dir, UNFINISHED_COPY, control)?;
+        lock.dir.rename(UNFINISHED_COPY, CONTROL)?;
         lock.dir.sync()
     }
 
     /// Changes nothing. What it reads may be in the page cache only, until it is confirmed.
     pub fn open(lock: Lock) -> Result<Store> {
         let (file, control) = ControlFile::open(&lock.dir)?;
+        let opened = Arc::new(control);
         Ok(Store {
+            dir: lock.dir.clone(),
+            process: Process::current(),
+            file_id: Mutex::new(file.id()),
             file: Mutex::new(Ok(file)),
-            current: Mutex::new(Arc::new(control)),
+            current: Mutex::new(opened.clone()),
+            opened,
             lock: Mutex::new(Some(lock)),
         })
     }
 
     pub fn control(&self) -> Arc<Control> {
-        self.current.lock().clone()
+        if self.process.is_current() {
+            return self.current.lock().clone();
+        }
+        self.current.try_lock().as_deref().unwrap_or(&self.opened).clone()
     }
 
-    /// Makes what was read durable. That comes before any write to a segment: a truncation that is
-    /// only in the page cache calls bytes dead that the disk's control file still vouches for.
+    /// Fails if the directory, the control file or the lock has been taken from the log. It waits
+    /// for nobody.
+    pub fn check(&self) -> Result<()> {
+        self.check_names()?;
+        match self.file.try_lock().as_deref_mut() {
+            Some(Ok(file)) => file.check_unchanged(&self.control()),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_names(&self) -> Result<()> {
+        self.process.check()?;
+        self.dir.check_in_place()?;
+        let id = *self.file_id.lock();
+        let named = id.map_or(Ok(()), |id| self.dir.check_named(id, CONTROL, "the control file"));
+        if *self.file_id.lock() == id {
+            named?;
+        }
+        self.lock.try_lock().map_or(Ok(()), |mut lock| lock.as_mut().map_or(Ok(()), Lock::renew))
+    }
+
+    /// Makes what was read durable, in a file that is the log's alone. That comes before any write
+    /// to a segment: a truncation that is only in the page cache calls bytes dead that the disk's
+    /// control file still vouches for.
     pub fn confirm(&self) -> Result<()> {
-        self.file.lock().as_mut().map_err(|error| error.clone())?.confirm(&self.control())
+        self.check()?;
+        let (mut file, control) = (self.file.lock(), self.control());
+        if file.as_ref().is_ok_and(ControlFile::needs_replacing) {
+            self.replace(&mut file)?;
+        }
+        file.as_mut().map_err(|error| error.clone())?.confirm(&control)
+    }
+
+    /// Puts a new control file with the same state in the place of `file`, durably.
+    fn replace(&self, file: &mut Result<ControlFile>) -> Result<(), UpdateError> {
+        let drafted = self.dir.remove(DRAFT).and_then(|()| {
+            control_file::write_draft(&self.dir, DRAFT, &self.control())
+                .inspect_err(|_| _ = self.dir.remove(DRAFT))
+        });
+        drafted.map_err(UpdateError::Refused)?;
+        // Closed first, since nothing is renamed onto an open file.
+        (*self.file_id.lock(), *file) = (None, Err(Error::closed()));
+        let renamed = self.dir.rename(DRAFT, CONTROL).and_then(|()| self.dir.sync());
+        let (new, _) = renamed.and_then(|()| ControlFile::open(&self.dir)).map_err(|error| {
+            *file = Err(error.clone().into_poison());
+            UpdateError::Failed(error)
+        })?;
+        (*self.file_id.lock(), *file) = (new.id(), Ok(new));
+        Ok(())
     }
 
     /// Makes `change` durable in both copies, and only then visible.
@@ -157,20 +206,37 @@ impl Store {
         change: impl FnOnce(&mut Control) -> Result<()>,
     ) -> Result<Arc<Control>, UpdateError> {
         let mut guard = self.file.lock();
-        let file = guard.as_mut().map_err(|error| UpdateError::Refused(error.clone()))?;
+        guard.as_ref().map_err(|error| UpdateError::Refused(error.clone()))?;
         let before = self.control();
         let mut after = Control::clone(&before);
         change(&mut after).map_err(UpdateError::Refused)?;
         if after == *before {
             return Ok(before);
         }
-        if let Err(error) = file.write(&after) {
+        if let Err(error) = self.write(&mut guard, &before, &after) {
             *guard = Err(error.clone().into_poison());
             return Err(UpdateError::Failed(error));
         }
         let after = Arc::new(after);
         *self.current.lock() = after.clone();
         Ok(after)
+    }
+
+    fn write(
+        &self,
+        file: &mut Result<ControlFile>,
+        before: &Control,
+        after: &Control,
+    ) -> Result<()> {
+        self.check_names()?;
+        file.as_mut().map_or(Ok(()), |file| file.check_unchanged(before))?;
+        // A link made while the log is open. With no room for a copy, the log itself comes first.
+        if file.as_ref().is_ok_and(ControlFile::needs_replacing)
+            && let Err(UpdateError::Failed(error)) = self.replace(file)
+        {
+            return Err(error);
+        }
+        file.as_mut().map_err(|error| error.clone())?.write(after)
     }
 
     #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
@@ -182,5 +248,13 @@ impl Store {
     pub fn close(&self) {
         *self.file.lock() = Err(Error::closed());
         *self.lock.lock() = None;
+    }
+
+    /// For a forked child: closes its copies of the locks, so that they end with the parent. Only
+    /// a handle's locks are known to leave the parent's in force.
+    pub fn abandon(&self) {
+        if let Some(mut lock) = self.lock.try_lock() {
+            drop(lock.take_if(|lock| lock.is_on_dir()));
+        }
     }
 }

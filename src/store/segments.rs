@@ -3,14 +3,16 @@
 //! Every transfer is in whole aligned blocks, in either mode, so falling back to buffered I/O
 //! changes nothing but a flag.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::events::event;
 use crate::format::SEALED_SIZE;
@@ -21,6 +23,7 @@ use crate::wait::primitives::AtomicLsn;
 
 const MIN_BLOCK: u64 = 4096;
 const CACHED_FILES: usize = 8;
+const SWEEP_PIECE: u64 = 1 << 20;
 
 /// Whether segment I/O bypasses the operating system's page cache. Durability is the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,10 +50,22 @@ pub struct Segments {
     policy: DirectIo,
     fallback: OnceLock<String>,
     reports: AtomicBool,
-    /// Reads ignore a file's header and size, and see zeros where there is nothing.
-    salvage: bool,
+    purpose: Purpose,
+    /// The unreadable blocks that salvaging has met, by file and offset.
+    unreadable: Mutex<BTreeSet<(SegmentNo, u64)>>,
     /// Readers' files, most recently opened last.
     cache: Mutex<VecDeque<Handle>>,
+}
+
+/// What the files are read for, which decides what becomes of one that is not sound.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// An unreadable block is an I/O error.
+    Running,
+    /// It is damage.
+    Checking,
+    /// Reads ignore a file's header and size, and see zeros where nothing can be read.
+    Salvage,
 }
 
 /// An open segment file.
@@ -72,7 +87,8 @@ impl Segments {
             retained: AtomicLsn::new(Lsn::ZERO),
             policy,
             fallback: OnceLock::new(),
-            salvage: false,
+            purpose: Purpose::Running,
+            unreadable: Mutex::default(),
             reports: AtomicBool::new(false),
             cache: Mutex::default(),
         };
@@ -89,15 +105,22 @@ impl Segments {
 
     /// For reading only, on the device that holds the file `sample`.
     pub fn to_read(dir: &Dir, layout: Layout, sample: &str) -> Result<Arc<Segments>> {
-        let path = dir.join(sample);
-        let blocks = dir.vfs.blocks(&path).context("find the block size", &path)?;
-        Segments::new(dir, layout, DirectIo::Auto, blocks).map(Arc::new)
+        let segments = Segments::new(dir, layout, DirectIo::Auto, dir.blocks(sample)?)?;
+        Ok(Arc::new(segments.for_checking()))
     }
 
-    pub fn for_salvage(&self) -> Segments {
-        let buffered =
-            Segments::new(&self.dir, self.layout, DirectIo::Never, Blocks::new(MIN_BLOCK, None));
-        Segments { salvage: true, ..buffered.expect("buffered I/O is never refused") }
+    pub fn for_checking(self) -> Segments {
+        Segments { purpose: Purpose::Checking, ..self }
+    }
+
+    pub fn for_salvage(self) -> Segments {
+        Segments { purpose: Purpose::Salvage, ..self }
+    }
+
+    /// The same files, for the same purpose, read past the page cache.
+    pub fn past_cache(&self, blocks: Blocks) -> Result<Segments> {
+        let direct = Segments::new(&self.dir, self.layout, DirectIo::Always, blocks)?;
+        Ok(Segments { purpose: self.purpose, ..direct })
     }
 
     pub fn is_direct(&self) -> bool {
@@ -155,7 +178,7 @@ impl Segments {
     pub fn open(&self, number: SegmentNo, mode: OpenMode) -> Result<Handle> {
         let mode = OpenMode { direct: self.is_direct(), ..mode };
         let path = self.path(number);
-        match self.dir.vfs.open(&path, mode) {
+        match self.dir.vfs().open(&path, mode) {
             Ok(file) => Ok(Handle { file: file.into(), number, mode }),
             Err(error) if mode.direct && is_refusal(&error) => {
                 self.fall_back(format!("opening a file for direct I/O was refused: {error}"))?;
@@ -218,9 +241,31 @@ impl Segments {
         }
     }
 
+    /// At an unreadable block, the error has its offset, and `buf` has all before it.
     fn read_at(&self, handle: &mut Handle, buf: &mut [u8], offset: u64) -> Result<()> {
-        let read = |file: &dyn File, align| transfer::read_all(file, buf, offset, align);
-        self.transfer(handle, ("read a segment", offset), read)
+        let number = handle.number;
+        let mut read = |buf: &mut [u8], offset| {
+            let read = |file: &dyn File, align| transfer::read_all(file, buf, offset, align);
+            self.transfer(handle, ("read a segment", offset), read)
+        };
+        let mut outcome = read(buf, offset);
+        if !outcome.as_ref().is_err_and(unreadable::is_suspect) {
+            return outcome;
+        }
+        let (size, ends) = (self.block as usize, [0, self.layout.file_size() - self.block]);
+        for (at, block) in (offset..).step_by(size).zip(buf.chunks_mut(size)) {
+            let Err(error) = unreadable::read_again(&mut read, (block, at), ends) else { continue };
+            if !error.is_unreadable() || self.purpose == Purpose::Running {
+                return Err(error);
+            }
+            if self.purpose == Purpose::Checking {
+                return Err(error.into_damage());
+            }
+            block.fill(0);
+            self.unreadable.lock().insert((number, at));
+            outcome = Ok(());
+        }
+        outcome
     }
 
     /// Writes whole blocks at a file offset, in one call unless that is short.
@@ -245,12 +290,15 @@ impl Segments {
             let len = self.layout.end_of(number).since(from).min(buf.len() as u64);
             let (piece, rest) = buf.split_at_mut(len as usize);
             let offset = self.layout.file_offset(from);
-            let read = if self.salvage {
-                self.salvage_at(number, piece, offset)
+            let read = if self.purpose == Purpose::Salvage {
+                self.read_raw(number, piece, offset)
             } else {
                 self.read_at(&mut self.cached(number)?, piece, offset)
             };
-            read.map_err(|error| error.at(from))?;
+            read.map_err(|error| {
+                let before = error.offset().map_or(0, |at| at.saturating_sub(offset));
+                error.at(from.plus(before))
+            })?;
             (from, buf) = (from.plus(len), rest);
         }
         Ok(())
@@ -264,14 +312,53 @@ impl Segments {
         Ok(())
     }
 
-    fn salvage_at(&self, number: SegmentNo, buf: &mut [u8], offset: u64) -> Result<()> {
+    /// Reads whole blocks of a file, whatever its header, with zeros for what it lacks.
+    pub fn read_raw(&self, number: SegmentNo, buf: &mut [u8], offset: u64) -> Result<()> {
         buf.fill(0);
         let mut handle = match self.open(number, OpenMode::READ) {
             Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
             handle => handle?,
         };
         let len = self.size(&handle)?.saturating_sub(offset).min(buf.len() as u64);
-        self.read_at(&mut handle, &mut buf[..len as usize], offset)
+        let (blocks, stub) = buf[..len as usize].split_at_mut((len - len % self.block) as usize);
+        self.read_at(&mut handle, blocks, offset)?;
+        if stub.is_empty() {
+            return Ok(());
+        }
+        // Direct I/O cannot read the end of a file that was cut within a block.
+        let (file, at) = (self.dir.open(&number.file_name(), OpenMode::READ)?, blocks.len() as u64);
+        transfer::read_all(&*file, stub, offset + at, 1)
+            .context("read a segment", &self.path(number))
+    }
+
+    /// Reads all of a file that does not hold the stream's `known` part, to meet unreadable blocks.
+    pub fn sweep(&self, number: SegmentNo, known: &Range<Lsn>) -> Result<()> {
+        let Layout { page_size, segment_size, .. } = self.layout;
+        let start = self.layout.start_of(number);
+        let offset_of = |lsn: Lsn| page_size + lsn.since(start).min(segment_size);
+        let (before, after) =
+            (known.start.align_down(self.block), known.end.max(known.start).align_down(self.block));
+        let mut buffer = AlignedBuf::new(SWEEP_PIECE.min(segment_size) as usize, self.block)?;
+        for part in [0..offset_of(before), offset_of(after)..self.layout.file_size()] {
+            for offset in part.clone().step_by(buffer.len()) {
+                let len = (part.end - offset).min(buffer.len() as u64) as usize;
+                self.read_raw(number, &mut buffer[..len], offset).map_err(|error| {
+                    let lsn = self.layout.lsn_at(number, error.offset().unwrap_or(0));
+                    error.at(lsn)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The unreadable blocks that salvaging has met so far, by file and offset.
+    pub fn unreadable(&self) -> BTreeSet<(SegmentNo, u64)> {
+        self.unreadable.lock().clone()
+    }
+
+    /// Fills the file's holes, and ends its sharing of blocks with a copy.
+    pub fn own_blocks(&self, handle: &Handle) -> Result<()> {
+        handle.file.own_blocks().context("allocate a segment", &self.path(handle.number))
     }
 
     pub fn size(&self, handle: &Handle) -> Result<u64> {
@@ -319,6 +406,7 @@ pub fn read_header(dir: &Dir, number: SegmentNo) -> Result<SegmentHeader> {
     SegmentHeader::decode(&block).map_err(|flaw| Error::from(flaw).in_file(path).at_offset(0))
 }
 
-fn is_refusal(error: &io::Error) -> bool {
+/// Whether that is how direct I/O is refused.
+pub fn is_refusal(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported)
 }

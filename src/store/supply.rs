@@ -11,8 +11,9 @@ use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::SEALED_SIZE;
 use crate::format::control::Control;
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo};
+use crate::lsn::Lsn;
 use crate::stats::Counters;
-use crate::vfs::{AlignedBuf, OpenMode, SyncKind};
+use crate::vfs::{AlignedBuf, OpenMode, SyncKind, is_out_of_descriptors};
 
 /// Zeros go out in pieces this small so that a commit never queues behind much.
 const ZERO_PIECE: u64 = 256 << 10;
@@ -33,14 +34,20 @@ pub struct Supply {
     /// Files from here up are in use.
     in_use: SegmentNo,
     highest: SegmentNo,
+    /// Up to here their names are durable.
+    named: SegmentNo,
+    /// Segments from before this open that will be written, and may have holes or shared blocks.
+    inherited: VecDeque<SegmentNo>,
     max_files: u64,
 }
+
+/// Why there are no more segments, and how far there was room.
+pub type Shortage = (Error, Lsn);
 
 /// How far [`Supply::prepare`] got.
 pub struct Prepared {
     pub highest: SegmentNo,
-    /// Why it stopped short, and the last segment that there was room for.
-    pub shortage: Option<(Error, SegmentNo)>,
+    pub shortage: Option<Shortage>,
 }
 
 impl Supply {
@@ -62,7 +69,14 @@ impl Supply {
         }
         let (in_use, highest) = (control.oldest(), control.highest);
         let spares = listing.segments.range(..in_use).copied().collect();
-        Ok(Supply { segments, counters, spares, in_use, highest, max_files })
+        let inherited = control.layout.segment_of(control.mark).through(highest).collect();
+        let named = highest;
+        Ok(Supply { segments, counters, spares, in_use, highest, named, inherited, max_files })
+    }
+
+    /// How far the stream can be written with no need for space.
+    pub fn usable_end(&self) -> Lsn {
+        self.segments.layout.start_of(self.inherited.front().copied().unwrap_or(self.named.next()))
     }
 
     /// Turns the segments below `oldest`, which the control file has let go of, into spares.
@@ -90,8 +104,8 @@ impl Supply {
     /// Prepares segments up to `wanted`. If it runs short, it gives back those past `keep`, so that
     /// one refused append does not leave the disk full. An error must poison the log.
     pub fn prepare(&mut self, wanted: SegmentNo, keep: SegmentNo, fill: Fill) -> Result<Prepared> {
-        let before = self.highest;
-        let mut shortage = None;
+        let (before, layout) = (self.highest, self.segments.layout);
+        let mut shortage = self.own_inherited()?.map(|error| (error, self.usable_end()));
         while self.highest < wanted && shortage.is_none() {
             let number = self.highest.next();
             // A file that cannot be had, say for want of descriptors, harms nothing either.
@@ -107,7 +121,7 @@ impl Supply {
                 },
             };
             self.segments.dir.remove(&number.file_name())?;
-            shortage = Some((error, self.highest));
+            shortage = Some((error, layout.end_of(self.highest)));
         }
         if shortage.is_some() {
             let keep = keep.max(before);
@@ -116,10 +130,42 @@ impl Supply {
             }
             self.highest = self.highest.min(keep);
         }
-        if self.highest > before {
-            self.segments.dir.sync()?;
+        if self.highest > self.named {
+            match self.segments.dir.sync() {
+                Ok(()) => self.named = self.highest,
+                // That sync never began, so it can be tried again.
+                Err(error) if error.io_error().is_some_and(is_out_of_descriptors) => {
+                    shortage = Some((error, self.usable_end()));
+                }
+                Err(error) => return Err(error),
+            }
         }
-        Ok(Prepared { highest: self.highest, shortage })
+        Ok(Prepared { highest: self.named, shortage })
+    }
+
+    /// Gives the reason if one of them cannot be had just now.
+    fn own_inherited(&mut self) -> Result<Option<Error>> {
+        while let Some(&number) = self.inherited.front() {
+            match self.segments.open(number, OpenMode::WRITE).map(|file| self.own_blocks(&file)) {
+                Ok(Ok(())) => self.inherited.pop_front(),
+                Ok(Err(error)) if error.kind() != ErrorKind::Full => return Err(error),
+                Ok(Err(error)) | Err(error) => return Ok(Some(error)),
+            };
+        }
+        Ok(None)
+    }
+
+    /// Takes the space for that from the spares if need be.
+    fn own_blocks(&mut self, handle: &Handle) -> Result<()> {
+        loop {
+            match (self.segments.own_blocks(handle), self.spares.front()) {
+                (Err(error), Some(spare)) if error.kind() == ErrorKind::Full => {
+                    self.segments.dir.remove(&spare.file_name()).map_err(|_| error)?;
+                    self.spares.pop_front();
+                }
+                (owned, _) => return owned,
+            }
+        }
     }
 
     /// Opens a file under the name of `number`, and tells whether it was a spare.
@@ -130,7 +176,7 @@ impl Supply {
             return Err(Error::new(ErrorKind::Full, message).in_file(&segments.dir.path));
         }
         while let Some(&spare) = self.spares.front() {
-            // A spare is never judged: one that somebody removed or cut short is just not used.
+            // A spare is never judged: one that somebody removed, cut short or linked is not used.
             let is_whole = match segments.open(spare, OpenMode::READ) {
                 Ok(handle) => {
                     handle.file.size().is_ok_and(|size| size == segments.layout.file_size())
@@ -138,7 +184,7 @@ impl Supply {
                 Err(error) if error.kind() == ErrorKind::Damaged => false,
                 Err(error) => return Err(error),
             };
-            if is_whole {
+            if is_whole && !segments.dir.is_linked(&spare.file_name()) {
                 segments.dir.rename(&spare.file_name(), &number.file_name())?;
                 self.spares.pop_front();
                 return Ok((segments.open(number, OpenMode::WRITE)?, true));
@@ -153,8 +199,10 @@ impl Supply {
         Ok((segments.open(number, OpenMode::CREATE)?, false))
     }
 
-    fn complete(&self, mut handle: Handle, recycled: bool, fill: Fill) -> Result<()> {
-        if !recycled {
+    fn complete(&mut self, mut handle: Handle, recycled: bool, fill: Fill) -> Result<()> {
+        if recycled {
+            self.own_blocks(&handle)?;
+        } else {
             grow(&self.segments, &mut handle, fill)?;
         }
         seal(&self.segments, &mut handle)?;

@@ -1,8 +1,14 @@
-//! Zeroed memory that is aligned for direct I/O.
+//! Zeroed memory that is aligned for direct I/O, and safe from a fork.
+//!
+//! A fork makes pages copy-on-write while a device may be using them. A store to such a page then
+//! moves the process to a new one, and the transfer goes on with the old. So a buffer shares no page
+//! with anything else, and where the system can, it is kept out of children altogether.
 
 use std::ops::{Deref, DerefMut};
 
+use super::os;
 use crate::error::{Error, Result};
+use crate::wait::Process;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -11,19 +17,48 @@ pub struct AlignedBuf {
     memory: Vec<u8>,
     start: usize,
     len: usize,
+    /// The only process that has these pages, if children do not get them.
+    owner: Option<Process>,
 }
 
 impl AlignedBuf {
-    /// Large buffers ask for huge pages, which a direct transfer pins far faster than small ones.
+    /// A buffer that a forked child may drop, but must not touch.
     pub fn new(len: usize, align: u64) -> Result<AlignedBuf> {
-        let align = if len >= HUGE_PAGE { HUGE_PAGE } else { align as usize };
-        let mut memory = bytemuck::try_zeroed_vec::<u8>(len.saturating_add(align))
-            .map_err(|()| Error::out_of_memory(len))?;
+        let mut buffer = AlignedBuf::inheritable(len, align)?;
+        let process = Process::current();
+        buffer.owner = os::set_inherited(buffer.pages(), false).then_some(process);
+        Ok(buffer)
+    }
+
+    /// A buffer that a child gets too, for bytes that are lent to callers.
+    ///
+    /// Large buffers ask for huge pages, which a direct transfer pins far faster than small ones.
+    pub fn inheritable(len: usize, align: u64) -> Result<AlignedBuf> {
+        let page = os::memory_page() as usize;
+        let align = if len >= HUGE_PAGE { HUGE_PAGE } else { page.max(align as usize) };
+        let size = len.checked_next_multiple_of(page).unwrap_or(usize::MAX).saturating_add(align);
+        let memory =
+            bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| Error::out_of_memory(len))?;
         let start = memory.as_ptr().addr().wrapping_neg() % align;
+        let mut buffer = AlignedBuf { memory, start, len, owner: None };
         if len >= HUGE_PAGE {
-            super::os::prefer_huge_pages(&mut memory[start..start + len]);
+            os::prefer_huge_pages(&mut buffer);
         }
-        Ok(AlignedBuf { memory, start, len })
+        Ok(buffer)
+    }
+
+    fn pages(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..][..self.len.next_multiple_of(os::memory_page() as usize)]
+    }
+}
+
+impl Drop for AlignedBuf {
+    /// The allocator gets back only memory that this process and its later children have.
+    fn drop(&mut self) {
+        let Some(owner) = self.owner else { return };
+        if !(owner.is_current() && os::set_inherited(self.pages(), true)) {
+            std::mem::forget(std::mem::take(&mut self.memory));
+        }
     }
 }
 

@@ -6,7 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{File, OpenMode, OsVfs, Vfs};
+use parking_lot::Mutex;
+
+use super::{Blocks, File, Identity, OpenMode, OsVfs, Vfs};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::wait::Scheduler;
 
@@ -16,8 +18,10 @@ use crate::wait::Scheduler;
 /// type.
 #[derive(Clone, Debug)]
 pub struct Dir {
-    pub(crate) vfs: Arc<dyn Vfs>,
+    vfs: Arc<dyn Vfs>,
     pub(crate) path: PathBuf,
+    /// Clones share it, so that one of them can close it for all.
+    handle: Arc<Mutex<Option<Arc<dyn Vfs>>>>,
 }
 
 impl<P: AsRef<Path>> From<P> for Dir {
@@ -29,7 +33,64 @@ impl<P: AsRef<Path>> From<P> for Dir {
 impl Dir {
     /// The directory `path` on `vfs`.
     pub fn on(vfs: impl Vfs, path: impl AsRef<Path>) -> Dir {
-        Dir { vfs: Arc::new(vfs), path: path.as_ref().to_owned() }
+        Dir::new(Arc::new(vfs), path.as_ref())
+    }
+
+    pub(crate) fn new(vfs: Arc<dyn Vfs>, path: &Path) -> Dir {
+        Dir { vfs, path: path.to_owned(), handle: Arc::default() }
+    }
+
+    /// What calls go through: the handle while there is one, and else the path.
+    pub(crate) fn vfs(&self) -> Arc<dyn Vfs> {
+        self.handle.lock().as_ref().unwrap_or(&self.vfs).clone()
+    }
+
+    /// The directory that the path leads to now, wherever it is moved later, if the file system can
+    /// hold one.
+    pub(crate) fn held(&self) -> Result<Dir> {
+        let handle = match self.vfs.open_dir(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => None,
+            handle => Some(handle.context("open a directory", &self.path)?.into()),
+        };
+        Ok(Dir { handle: Arc::new(Mutex::new(handle)), ..self.clone() })
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.handle.lock().is_some()
+    }
+
+    /// Closes the handle. With `may_wait` unset it gives up if someone is looking at it.
+    pub(crate) fn let_go(&self, may_wait: bool) {
+        let handle = if may_wait { Some(self.handle.lock()) } else { self.handle.try_lock() };
+        drop(handle.and_then(|mut handle| handle.take()));
+    }
+
+    /// Fails if the path no longer leads to the directory that is held.
+    pub(crate) fn check_in_place(&self) -> Result<()> {
+        let Some(held) = self.handle.lock().clone() else { return Ok(()) };
+        let Ok(own) = held.identify(&self.path) else { return Ok(()) };
+        check_same(own.id, self.vfs.identify(&self.path), "the directory", &self.path)
+    }
+
+    /// Fails if `name` no longer leads to the file with this id.
+    pub(crate) fn check_named(&self, id: u128, name: &str, what: &str) -> Result<()> {
+        let path = self.join(name);
+        check_same(id, self.vfs().identify(&path), what, &path)
+    }
+
+    /// `None` if that cannot be told.
+    pub(crate) fn identify(&self, name: &str) -> Option<Identity> {
+        self.vfs().identify(&self.join(name)).ok()
+    }
+
+    pub(crate) fn is_linked(&self, name: &str) -> bool {
+        self.identify(name).is_some_and(|file| file.is_linked)
+    }
+
+    /// Those of the device that holds the file `name`.
+    pub(crate) fn blocks(&self, name: &str) -> Result<Blocks> {
+        let path = self.join(name);
+        self.vfs().blocks(&path).context("find the block size", &path)
     }
 
     /// The same directory by a path that still holds if the process changes its own.
@@ -44,7 +105,12 @@ impl Dir {
 
     /// Another directory on the same file system.
     pub(crate) fn sibling(&self, path: &Path) -> Dir {
-        Dir { vfs: self.vfs.clone(), path: path.to_owned() }
+        Dir::new(self.vfs.clone(), path)
+    }
+
+    /// A directory within this one, reached through its handle.
+    pub(crate) fn child(&self, name: &str) -> Dir {
+        Dir { path: self.join(name), ..self.clone() }
     }
 
     pub(crate) fn scheduler(&self) -> Arc<dyn Scheduler> {
@@ -57,7 +123,7 @@ impl Dir {
 
     /// `None` if the directory does not exist.
     pub(crate) fn list(&self) -> Result<Option<Vec<OsString>>> {
-        match self.vfs.list(&self.path) {
+        match self.vfs().list(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
                 let action = "keep a log in a file; pass the path of a directory";
@@ -69,15 +135,15 @@ impl Dir {
 
     /// Makes the directory exist, durably, along with any missing parents.
     pub(crate) fn create(&self) -> Result<()> {
-        let parent = self.path.parent().map(|path| self.sibling(path));
+        let parent = self.path.parent().map(|path| Dir { path: path.to_owned(), ..self.clone() });
         let Some(parent) = parent.filter(|parent| !parent.path.as_os_str().is_empty()) else {
             return Ok(());
         };
         let exists =
-            !matches!(self.vfs.list(&self.path), Err(e) if e.kind() == io::ErrorKind::NotFound);
+            !matches!(self.vfs().list(&self.path), Err(e) if e.kind() == io::ErrorKind::NotFound);
         if !exists {
             parent.create()?;
-            match self.vfs.create_dir(&self.path) {
+            match self.vfs().create_dir(&self.path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 made => made.context("create a directory", &self.path)?,
             }
@@ -85,7 +151,7 @@ impl Dir {
         // One that exists may have been made by a process that was killed before this sync. In a
         // parent that cannot be synced, it was not.
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
-        match self.vfs.sync_dir(&parent.path) {
+        match self.vfs().sync_dir(&parent.path) {
             Err(e)
                 if exists
                     && matches!(
@@ -101,30 +167,31 @@ impl Dir {
 
     pub(crate) fn open(&self, name: &str, mode: OpenMode) -> Result<Box<dyn File>> {
         let path = self.join(name);
-        self.vfs.open(&path, mode).context("open a file", &path)
+        self.vfs().open(&path, mode).context("open a file", &path)
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
         let from = self.join(from);
-        self.vfs.rename(&from, &self.join(to)).context("rename a file", &from)
+        self.vfs().rename(&from, &self.join(to)).context("rename a file", &from)
     }
 
     /// Succeeds if the file is already gone.
     pub(crate) fn remove(&self, name: &str) -> Result<()> {
         let path = self.join(name);
-        match self.vfs.remove(&path) {
+        match self.vfs().remove(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.context("remove a file", &path),
         }
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        self.vfs.sync_dir(&self.path).context("sync a directory", &self.path)
+        self.vfs().sync_dir(&self.path).context("sync a directory", &self.path)
     }
 
-    pub(crate) fn lock(&self, name: &str) -> Result<Box<dyn Any + Send + Sync>> {
-        let path = self.join(name);
-        match self.vfs.lock(&path) {
+    /// Locks the file `name`, or with `None` the directory itself, which must be held.
+    pub(crate) fn lock(&self, name: Option<&str>) -> Result<Box<dyn Any + Send + Sync>> {
+        let path = name.map_or(self.path.clone(), |name| self.join(name));
+        match self.vfs().lock(&path) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 let message = "the directory is in use, in this process or another; close the log there first";
                 Err(Error::new(ErrorKind::Locked, message).in_file(&self.path))
@@ -132,4 +199,15 @@ impl Dir {
             lock => lock.context("take a lock", &path),
         }
     }
+}
+
+/// A path that cannot be looked up, say for want of rights, proves nothing.
+fn check_same(id: u128, found: io::Result<Identity>, what: &str, path: &Path) -> Result<()> {
+    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
+    let fate = match found.map_err(|error| error.kind()) {
+        Ok(found) if found.id != id => "replaced",
+        Err(NotFound | NotADirectory | StaleNetworkFileHandle) => "moved or deleted",
+        _ => return Ok(()),
+    };
+    Err(Error::taken(what, fate).in_file(path))
 }

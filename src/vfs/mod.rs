@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub(crate) use buffer::AlignedBuf;
 pub use dir::Dir;
 pub use os::OsVfs;
-pub(crate) use os::{PLATFORM, Platform};
+pub(crate) use os::{PLATFORM, Platform, is_out_of_descriptors};
 
 use crate::wait::{Scheduler, Threads};
 
@@ -57,6 +57,26 @@ pub trait Vfs: Debug + Send + Sync + 'static {
         std::path::absolute(path)
     }
 
+    /// Opens a directory as a handle: a file system in which `dir`, and every path below it, means
+    /// this very directory, whatever becomes of its name. By default that is
+    /// [`io::ErrorKind::Unsupported`], and the log then goes by names alone: it does not notice
+    /// when its files are moved, deleted or linked.
+    ///
+    /// A handle must have [`identify`](Self::identify), as must the file system that gave it. Its
+    /// [`lock`](Self::lock) of `dir` locks the directory itself. Its locks, when dropped in a
+    /// forked child, must leave the parent's in force. A wrapper should wrap the handle too.
+    fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Vfs>> {
+        let _ = dir;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Tells which file or directory a path leads to. By default that is
+    /// [`io::ErrorKind::Unsupported`].
+    fn identify(&self, path: &Path) -> io::Result<Identity> {
+        let _ = path;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Where a log on this file system gets its clock, randomness and threads. A wrapper should
     /// forward this, or a simulated disk inside it no longer replays its seed.
     fn runtime(&self) -> Runtime {
@@ -92,6 +112,39 @@ pub trait File: Send + Sync {
 
     /// Syncs the file, whichever handle wrote to it.
     fn sync(&self, kind: SyncKind) -> io::Result<()>;
+
+    /// Tells which file this is, as [`Vfs::identify`] would. By default that is
+    /// [`io::ErrorKind::Unsupported`].
+    fn identify(&self) -> io::Result<Identity> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Gives the file space of its own wherever it has a hole or shares blocks with a copy, so that
+    /// overwriting it needs none. Its content and size stay. By default this does nothing.
+    fn own_blocks(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Which file or directory something is. See [`Vfs::identify`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Differs between any two that exist at once, such as a device and an inode number together.
+    pub id: u128,
+    /// A file's size in bytes.
+    pub size: u64,
+    /// Changes when a file is written, such as the time of that. Zero if that is not known.
+    pub version: u128,
+    /// Whether a file has another name too: it has a second hard link, or the path is a symbolic one.
+    pub is_linked: bool,
+}
+
+impl Identity {
+    /// That of a file with a single name and no known version.
+    pub fn new(id: u128, size: u64) -> Identity {
+        Identity { id, size, version: 0, is_linked: false }
+    }
 }
 
 /// How to open a file.
@@ -152,22 +205,24 @@ pub enum SyncKind {
     },
 }
 
-/// A device's block sizes in bytes, each a power of two.
+/// A device's block sizes in bytes, each a power of two, and what it does not promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Blocks {
-    /// The most that an interrupted write can damage around itself: the larger of the physical
-    /// sector and the operating system's page.
+    /// The most that an interrupted write can damage around itself: the largest of the physical
+    /// sector, the file system's block and the operating system's page.
     pub physical: u64,
     /// What direct I/O must be aligned to, or `None` if there is no direct I/O here.
     pub direct: Option<u64>,
     /// Whether a direct read always comes from the device, even when the page is cached.
     pub direct_reads_device: bool,
+    /// What a sync fails to do here. See [`IoMode::caveat`](crate::IoMode::caveat).
+    pub caveat: Option<&'static str>,
 }
 
 impl Blocks {
     /// The sizes of a device whose direct reads, if it has any, bypass the cache.
     pub fn new(physical: u64, direct: Option<u64>) -> Blocks {
-        Blocks { physical, direct, direct_reads_device: direct.is_some() }
+        Blocks { physical, direct, direct_reads_device: direct.is_some(), caveat: None }
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Blocks, File, OpenMode, Runtime, Vfs};
+use super::{Blocks, File, Identity, OpenMode, Runtime, Vfs};
 
 macro_rules! forward {
     ($pointer:ident) => {
@@ -37,6 +37,12 @@ macro_rules! forward {
             }
             fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
                 (**self).absolute(path)
+            }
+            fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Vfs>> {
+                (**self).open_dir(dir)
+            }
+            fn identify(&self, path: &Path) -> io::Result<Identity> {
+                (**self).identify(path)
             }
             fn runtime(&self) -> Runtime {
                 (**self).runtime()

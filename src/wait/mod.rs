@@ -4,6 +4,7 @@
 
 mod event;
 pub mod primitives;
+mod process;
 #[cfg(feature = "sim")]
 mod steps;
 mod threads;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use event::{Event, Ticket};
+pub use process::Process;
 #[cfg(feature = "sim")]
 pub use steps::Steps;
 pub use threads::Threads;
@@ -40,6 +42,11 @@ pub trait Scheduler: Send + Sync {
 
     /// Returns once `event` has been notified since `ticket`, at `deadline`, or for no reason.
     fn wait(&self, event: &Event, ticket: Ticket, deadline: Option<Moment>);
+
+    /// The same for a commit delay, whose deadline may be microseconds away and has to be kept.
+    fn wait_precisely(&self, event: &Event, ticket: Ticket, deadline: Moment) {
+        self.wait(event, ticket, Some(deadline));
+    }
 
     /// Called before a committer's [`wait`](Self::wait), with how many commit together. It may pass
     /// the time until `event` is notified, if that is cheaper than sleeping.

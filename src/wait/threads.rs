@@ -17,6 +17,27 @@ const MOST_YIELDS: u32 = 16;
 const SLOW_YIELD: Duration = Duration::from_millis(2);
 const LONGEST_BREAK: Duration = Duration::from_secs(1);
 
+/// How late a timed wait may end. On Windows it lasts to the next tick of the timer.
+const TICK: Duration = Duration::from_millis(if cfg!(windows) { 16 } else { 0 });
+/// `thread::sleep` has a finer timer there, which is about this late at most.
+const NAP: Duration = Duration::from_micros(500);
+
+/// One step of a wait that must not overrun.
+#[derive(Debug, PartialEq)]
+enum Step {
+    Block(Duration),
+    Nap,
+    Yield,
+}
+
+fn step_for(left: Duration, tick: Duration) -> Step {
+    match left.checked_sub(tick) {
+        Some(early) if !early.is_zero() => Step::Block(early),
+        _ if left > 2 * NAP => Step::Nap,
+        _ => Step::Yield,
+    }
+}
+
 static CORES: LazyLock<u32> =
     LazyLock::new(|| thread::available_parallelism().map_or(u32::MAX, |cores| cores.get() as u32));
 
@@ -99,6 +120,18 @@ impl Scheduler for Threads {
         event.block(ticket, deadline.map(|deadline| deadline.saturating_sub(self.now())));
     }
 
+    fn wait_precisely(&self, event: &Event, ticket: Ticket, deadline: Moment) {
+        while event.ticket() == ticket
+            && let Some(left) = deadline.checked_sub(self.now())
+        {
+            match step_for(left, TICK) {
+                Step::Block(time) => return event.block(ticket, Some(time)),
+                Step::Nap => thread::sleep(NAP),
+                Step::Yield => thread::yield_now(),
+            }
+        }
+    }
+
     fn linger(&self, event: &Event, ticket: Ticket, crowd: u32) {
         if crowd < CROWD_PER_CORE || crowd / CROWD_PER_CORE < *CORES {
             return;
@@ -122,6 +155,26 @@ impl Scheduler for Threads {
         match attempt.checked_sub(8) {
             None => (0..1 << attempt).for_each(|_| hint::spin_loop()),
             Some(sleeps) => thread::sleep(Duration::from_micros(8 << sleeps.min(7))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_delay_shorter_than_the_timers_tick_never_waits_for_that() {
+        let (micros, tick) = (Duration::from_micros, Duration::from_millis(16));
+        for (left, step) in [
+            (micros(50), Step::Yield),
+            (micros(1000), Step::Yield),
+            (micros(5000), Step::Nap),
+            (tick, Step::Nap),
+            (tick + micros(4000), Step::Block(micros(4000))),
+        ] {
+            assert_eq!(step_for(left, tick), step);
+            assert_eq!(step_for(left, Duration::ZERO), Step::Block(left));
         }
     }
 }

@@ -11,13 +11,14 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::Event;
+use super::{Event, Process};
 use crate::lsn::Lsn;
 
 const NOBODY: u64 = u64::MAX;
 
 pub struct Wakers {
     pub bell: Arc<Event>,
+    process: Process,
     list: Mutex<List>,
     /// At most the lowest position in the list. Only ever touched by read-modify-writes, so that
     /// either a new waiter sees the progress, or the one who made it sees the waiter.
@@ -36,7 +37,12 @@ pub struct Place(Option<(Lsn, u64)>);
 
 impl Wakers {
     pub fn new(bell: Arc<Event>) -> Wakers {
-        Wakers { bell, list: Mutex::default(), lowest: AtomicU64::new(NOBODY) }
+        Wakers {
+            bell,
+            process: Process::current(),
+            list: Mutex::default(),
+            lowest: AtomicU64::new(NOBODY),
+        }
     }
 
     /// Gives what `ready` does, or else has `waker` woken once `position` is reached.
@@ -68,7 +74,8 @@ impl Wakers {
     }
 
     pub fn leave(&self, place: &mut Place) {
-        drop(place.0.take().and_then(|key| self.list.lock().wakers.remove(&key)));
+        let key = place.0.take().filter(|_| self.process.is_current());
+        drop(key.and_then(|key| self.list.lock().wakers.remove(&key)));
     }
 
     /// Rings the bell if anyone waits for `reached` or less.

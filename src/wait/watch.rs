@@ -6,7 +6,7 @@ use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 use super::primitives::AtomicLsn;
-use super::{Event, Place, Scheduler, Wakers};
+use super::{Event, Place, Process, Scheduler, Wakers};
 use crate::error::{Error, Result};
 use crate::events::event;
 use crate::lsn::Lsn;
@@ -20,6 +20,7 @@ pub struct Watch {
     pub scheduler: Arc<dyn Scheduler>,
     failure: OnceLock<Error>,
     closed: AtomicBool,
+    pub process: Process,
 }
 
 impl Watch {
@@ -31,6 +32,7 @@ impl Watch {
             scheduler,
             failure: OnceLock::new(),
             closed: AtomicBool::new(false),
+            process: Process::current(),
         }
     }
 
@@ -67,11 +69,15 @@ impl Watch {
 
     #[inline]
     pub fn check_open(&self) -> Result<()> {
+        self.process.check()?;
         if self.closed.load(Ordering::SeqCst) { Err(Error::closed()) } else { Ok(()) }
     }
 
     /// How a wait for the end to reach `target` ends; `None` while it has to go on.
     pub fn outcome(&self, target: Lsn) -> Option<Result<()>> {
+        if let Err(forked) = self.process.check() {
+            return Some(Err(forked));
+        }
         // In this order: the end is final by the time the log is seen closed.
         let stopped = self.check_healthy().and_then(|()| self.check_open());
         if self.end.get() >= target { Some(Ok(())) } else { stopped.err().map(Err) }

@@ -194,7 +194,7 @@ impl<'a> Filler<'a> {
         let log = self.log;
         let claim = if log.durable { log.watch.end.get() } else { Lsn::ZERO };
         let (lsn, epoch) = (self.reservation.cursor(), log.epoch.number);
-        let header = Header { lsn, len: len as u32, tag, epoch, claim, payload_crc };
+        let header = Header { lsn, len: len as u32, tag, epoch, claim, payload_crc, checksum: 0 };
         // Encoded again for the rare case, so that the usual one goes from registers to the ring.
         if self.abandoned || !self.reservation.put(&log.codec.encode(&header)) {
             self.put_in_pieces(&log.codec.encode(&header));

@@ -1,5 +1,6 @@
 //! The background writer: works for futures, writes pages ahead, flushes what has waited too long,
-//! and settles the mark. Once that is done it has no timer, so an idle log makes no system call.
+//! checks the files and settles the mark. Once that is done it has no timer, so an idle log makes no
+//! system call.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -31,6 +32,9 @@ struct Timers {
     /// The head when it was last seen to have moved.
     head: Lsn,
     idle_at: Moment,
+    /// The head when all files were last checked, and when that is due again if it has moved.
+    checked: Lsn,
+    check_at: Moment,
 }
 
 impl Log {
@@ -44,7 +48,8 @@ impl Log {
 
 impl Background {
     pub fn new(log: Arc<Log>, flush_interval: Duration) -> Background {
-        let timers = Timers { head: log.head(), ..Timers::default() };
+        let (head, check_at) = (log.head(), log.watch.scheduler.now() + IDLE);
+        let timers = Timers { head, checked: head, check_at, ..Timers::default() };
         Background { log, flush_interval, timers: Mutex::new(timers) }
     }
 
@@ -71,6 +76,10 @@ impl Background {
         }
         if head != timers.head {
             (timers.head, timers.idle_at) = (head, now + IDLE);
+        }
+        if head != timers.checked && now >= timers.check_at {
+            log.check_all_files(Lsn::ZERO)?;
+            (timers.checked, timers.check_at) = (head, now + IDLE);
         }
         if now < timers.idle_at {
             return Ok(Next::BellOr(timers.idle_at.min(timers.flush_at)));
@@ -108,6 +117,7 @@ impl Task for Background {
     fn is_blocked(&self) -> bool {
         // A committer that a failure wakes leaves the group without giving up its watch.
         let log = &self.log;
-        log.watch.check_healthy().is_ok() && (log.writer.is_locked() || log.group.is_busy())
+        let is_busy = log.writer.is_locked() || log.group.is_busy() || log.files.is_opening();
+        log.watch.check_healthy().is_ok() && is_busy
     }
 }

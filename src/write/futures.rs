@@ -29,7 +29,7 @@ pub struct Flush {
 
 impl Flush {
     pub(crate) fn start(log: &Arc<Log>, lsn: Lsn) -> Flush {
-        let target = log.target("flush", lsn);
+        let target = log.process.check().and_then(|()| log.target("flush", lsn));
         if let Some(&target) = target.as_ref().ok().filter(|&&target| log.watch.end.get() < target)
         {
             log.counters.commits.add(1);
@@ -123,6 +123,9 @@ struct Pending<'a> {
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
+        if !self.log.process.is_current() {
+            return;
+        }
         self.log.room_wakers.leave(&mut self.place);
         let stage = self.handover.take().map(|handover| handover.take());
         if let Some(Stage::Queued(batch, _) | Stage::Done(batch, _)) = stage {
@@ -161,6 +164,7 @@ impl Log {
         }
         let mut counted = false;
         std::future::poll_fn(|cx| {
+            self.process.check()?;
             let Pending { batch, place, handover, .. } = &mut pending;
             let polled = self.room_wakers.poll(place, (Lsn::ZERO, cx.waker()), || match handover {
                 Some(handover) => handover.outcome(self),

@@ -107,10 +107,12 @@ impl Group {
             let crowd = state.pacer.crowd();
             drop(state);
             // Whoever watches the deadline must not be late for it.
-            if deadline.is_none() {
+            if let Some(deadline) = deadline {
+                watch.scheduler.wait_precisely(&watch.changed, ticket, deadline);
+            } else {
                 watch.scheduler.linger(&watch.changed, ticket, crowd);
+                watch.scheduler.wait(&watch.changed, ticket, None);
             }
-            watch.scheduler.wait(&watch.changed, ticket, deadline);
         }
     }
 

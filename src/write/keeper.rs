@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering;
 use parking_lot::Mutex;
 
 use super::Log;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::store::{Fill, Supply};
+use crate::store::{Fill, Shortage, Supply};
 use crate::wait::{Event, Moment, Next, Task};
 
 /// With this many bytes to a flush, zero-filling costs more than the journal commits it saves.
@@ -26,8 +26,8 @@ pub struct Demand {
     need: Lsn,
     asked: u64,
     answered: u64,
-    /// Why the last answer fell short, and how far there was room.
-    shortage: Option<(Error, Lsn)>,
+    /// Why the last answer fell short.
+    shortage: Option<Shortage>,
 }
 
 /// One append's request for segments.
@@ -109,7 +109,8 @@ impl Keeper {
         let current = layout.segment_of(log.head());
         let needed = layout.segment_before(need).max(current);
         let (mut highest, mut shortage) = (control.highest, None);
-        if highest <= needed.plus(state.ahead / 2) {
+        let is_short = state.supply.usable_end() < control.prepared_end();
+        if is_short || highest <= needed.plus(state.ahead / 2) {
             let fill = state.adapt(log, need, waited);
             let keep = current.plus(Supply::reserve(&layout));
             let wanted = needed.max(current.plus(state.ahead));
@@ -124,12 +125,12 @@ impl Keeper {
                 Ok(())
             })?;
         }
-        log.prepared.set(layout.end_of(highest));
+        let shortage = log.open_ahead(Some(state.supply.usable_end())).or(shortage);
 
         if waited {
             let mut demand = log.demand.lock();
             demand.answered = asked;
-            demand.shortage = shortage.map(|(error, last)| (error, layout.end_of(last)));
+            demand.shortage = shortage;
             // It may have asked for a handover whose future is not parked at this moment.
             log.writer_bell.notify();
         }
@@ -171,6 +172,6 @@ impl Task for Keeper {
     }
 
     fn is_blocked(&self) -> bool {
-        self.log.store.is_updating()
+        self.log.store.is_updating() || self.log.files.is_opening()
     }
 }

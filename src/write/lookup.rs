@@ -4,18 +4,46 @@ use super::Log;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::record::Tag;
 use crate::lsn::Lsn;
-use crate::read::{Reader, Scanner};
+use crate::read::{Bookmark, Reader, Scanner};
 
 impl Log {
     pub fn replay(&self) -> Result<Reader> {
         self.watch.check_open()?;
-        Ok(Reader::of_open_log(self.scanner(self.control().checkpoint), self.watch.clone(), false))
+        Ok(self.reader(self.scanner(self.control().checkpoint), false))
     }
 
     /// A reader that follows the durable end from a boundary, of a batch if `whole_batches`.
     pub fn read_from(&self, lsn: Lsn, whole_batches: bool) -> Result<Reader> {
         self.check_retained(lsn)?;
-        Ok(Reader::of_open_log(self.scanner_at(lsn, whole_batches)?, self.watch.clone(), true))
+        Ok(self.reader(self.scanner_at(lsn, whole_batches)?, true))
+    }
+
+    pub fn starting_bookmark(&self, lsn: Lsn) -> Result<Bookmark> {
+        self.check_retained(lsn)?;
+        self.scanner_at(lsn, true)?;
+        self.flush_now(lsn)?;
+        Ok(Bookmark::starting_at(self.control().history, self.epoch, lsn))
+    }
+
+    pub fn resume(&self, bookmark: &Bookmark) -> Result<Reader> {
+        self.watch.check_open()?;
+        bookmark.check_origin(self.control().history, self.epoch, self.head())?;
+        let (start, end) = (bookmark.start(), bookmark.end());
+        self.check_retained(start)?;
+        if start == end {
+            return self.read_from(start, true).map_err(|error| match error.kind() {
+                ErrorKind::InvalidLsn => bookmark.diverged("no batch starts there"),
+                _ => error,
+            });
+        }
+        self.flush_now(end)?;
+        let mut reader = self.reader(self.scanner(start), true);
+        reader.retrace(bookmark).map_err(|error| self.explain(start, error))?;
+        Ok(reader)
+    }
+
+    fn reader(&self, scanner: Scanner, follows: bool) -> Reader {
+        Reader::of_open_log((scanner, self.control().history), self.watch.clone(), follows)
     }
 
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {

@@ -7,6 +7,8 @@
 mod append;
 mod background;
 mod batch;
+mod custody;
+mod files;
 mod flush;
 mod futures;
 mod group;
@@ -42,12 +44,11 @@ use crate::stats::{Counters, Stats};
 use crate::store::{Segments, Store, UpdateError};
 use crate::sync::SyncMethod;
 use crate::wait::primitives::AtomicLsn;
-use crate::wait::{Event, Join, Wakers, Watch};
+use crate::wait::{Event, Join, Process, Wakers, Watch};
 
 /// An open log: what its callers and its two background tasks share.
 ///
-/// Always `mark <= barrier <= written <= head <= prepared`, and `durable <= written`. All but the
-/// last are batch ends.
+/// Always `mark <= barrier <= written <= head`, and `durable <= written`. All are batch ends.
 pub struct Log {
     ring: Arc<ring::Ring>,
     writer: Mutex<writer::Writer>,
@@ -65,8 +66,10 @@ pub struct Log {
     barrier: AtomicLsn,
     /// How far futures want the background writer to flush.
     wanted: AtomicLsn,
-    /// The end of the highest prepared segment.
+    /// How far appends are admitted: the end of the highest prepared segment, unless a file before
+    /// that lacks space or cannot be opened.
     prepared: AtomicLsn,
+    files: files::Files,
 
     /// Notified when the writer lock is released, and when ring or segment space appears.
     room: Event,
@@ -80,7 +83,10 @@ pub struct Log {
     pub segments: Arc<Segments>,
     counters: Arc<Counters>,
 
+    /// The one that opened the log.
+    pub process: Process,
     pub method: Arc<dyn SyncMethod>,
+    pub caveat: Option<&'static str>,
     /// Whether `method` is durable. If not, records claim nothing.
     durable: bool,
     codec: Codec,
@@ -149,7 +155,7 @@ impl Log {
         self.writer_bell.notify();
         self.keeper_bell.notify();
         tasks.into_iter().for_each(|join| join());
-        let closed = flushed.and_then(|()| {
+        let closed = flushed.and_then(|()| self.check_all_files(Lsn::ZERO)).and_then(|()| {
             self.update_control(|control| {
                 control.state = State::Closed;
                 Ok(())
@@ -157,9 +163,16 @@ impl Log {
         });
         self.watch.close();
         self.writer.lock().close();
+        self.files.close();
         self.segments.close_files();
         self.store.close();
         self.wake_futures();
         closed
+    }
+
+    /// For a forked child, in place of closing: the engine stays as it is, and is never dropped.
+    pub fn abandon(self: &Arc<Log>) {
+        self.store.abandon();
+        std::mem::forget(self.clone());
     }
 }

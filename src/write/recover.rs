@@ -9,7 +9,7 @@ use crate::format::control::{Control, State};
 use crate::format::record::Epoch;
 use crate::lsn::Lsn;
 use crate::read::{Verdict, judge, records_past_highest, whole_until};
-use crate::store::{DirectIo, Listing, Segments};
+use crate::store::{self, Listing, Segments};
 use crate::vfs::{AlignedBuf, Blocks, OpenMode, SyncKind};
 
 const REWRITE_PIECE: u64 = 1 << 20;
@@ -54,8 +54,7 @@ pub fn find_end(
     for number in layout.segment_of(control.mark).through(control.highest) {
         segments.sync(&segments.open(number, OpenMode::WRITE)?, SyncKind::Data)?;
     }
-    let direct = Segments::new(&segments.dir, layout, DirectIo::Always, blocks)?;
-    let verdict = judge(&Arc::new(direct), control)?;
+    let verdict = judge(&Arc::new(segments.past_cache(blocks)?), control)?;
     Ok(Verdict { proven: verdict.end, ..verdict })
 }
 
@@ -66,6 +65,8 @@ pub fn settle(
     control: &Control,
     mut verdict: Verdict,
 ) -> Result<Verdict> {
+    let layout = control.layout;
+    store::replace_linked(segments, layout.segment_of(control.mark).through(control.highest))?;
     segments.dir.sync()?;
     while verdict.proven < verdict.end {
         rewrite(segments, verdict.proven, verdict.end)?;
@@ -81,15 +82,19 @@ pub fn settle(
     // Nothing is in doubt, so probe where that can do no harm: a padded log rewrites no block.
     let harmless = verdict.end.offset_in(control.epoch.pad_unit) == 0;
     if harmless && verdict.end < control.prepared_end() {
-        let end = verdict.end;
-        write_piece(
-            segments,
-            end.align_down(segments.block),
-            end.plus(1).align_up(segments.block),
-            end,
-        )?;
+        probe(segments, verdict.end)?;
     }
     Ok(verdict)
+}
+
+/// Writes the block at `end` again, unless that would take space that the disk lacks.
+fn probe(segments: &Segments, end: Lsn) -> Result<()> {
+    let number = segments.layout.segment_of(end);
+    match segments.own_blocks(&segments.open(number, OpenMode::WRITE)?) {
+        Err(error) if error.kind() == ErrorKind::Full => return Ok(()),
+        owned => owned?,
+    }
+    write_piece(segments, end.align_down(segments.block), end.plus(1).align_up(segments.block), end)
 }
 
 fn rewrite(segments: &Segments, from: Lsn, end: Lsn) -> Result<()> {

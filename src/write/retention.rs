@@ -34,6 +34,8 @@ impl Log {
                 format!("a checkpoint's note has {} bytes; keep it to {MAX_NOTE}", note.len());
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
+        self.check_accepting()?;
+        self.check_all_files(lsn)?;
         self.advance(
             "checkpoint",
             lsn,

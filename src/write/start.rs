@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::append::headroom;
 use super::background::Background;
+use super::files::Files;
 use super::group::Group;
 use super::keeper::Keeper;
 use super::ring::Ring;
@@ -26,7 +27,7 @@ use crate::store::{self, DirectIo, Fill, Listing, Lock, Prepared, Segments, Stor
 use crate::sync::SyncMethod;
 use crate::vfs::{AlignedBuf, Blocks, Dir};
 use crate::wait::primitives::AtomicLsn;
-use crate::wait::{Event, Join, Scheduler, Task, Wakers, Watch};
+use crate::wait::{Event, Join, Process, Scheduler, Task, Wakers, Watch};
 
 pub const DEFAULT_PAGE_SIZE: u64 = 8 << 10;
 
@@ -49,7 +50,8 @@ pub struct Settings {
 pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Recovery)> {
     let dir = dir.anchored()?;
     let scheduler = dir.scheduler();
-    let Opened { store, segments, supply, counters, recovery } = open(&dir, settings, &*scheduler)?;
+    let Opened { store, segments, supply, counters, recovery, caveat } =
+        open(&dir, settings, &*scheduler)?;
     let (control, end) = (store.control(), recovery.end);
     segments.report_fallback();
 
@@ -71,6 +73,9 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
     if recovery.dropped_bytes > 0 {
         event!(WARN, dir = dir.path, bytes = recovery.dropped_bytes; "dropped a torn tail");
     }
+    if let Some(caveat) = caveat {
+        event!(WARN, dir = dir.path, caveat = caveat; "a sync does less here than it promises");
+    }
     let log = Arc::new(Log {
         ring,
         writer: Mutex::new(Writer::new(drain, end, segments.block)?),
@@ -82,7 +87,10 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
         wanted: AtomicLsn::new(end),
         written: AtomicLsn::new(end),
         barrier: AtomicLsn::new(end),
-        prepared: AtomicLsn::new(control.prepared_end()),
+        prepared: AtomicLsn::new(end),
+        files: Files::new(control.layout.segment_of(end)),
+        process: Process::current(),
+        caveat,
         room: Event::default(),
         room_wakers: Wakers::new(writer_bell.clone()),
         writer_bell,
@@ -97,6 +105,10 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
         epoch: control.epoch,
         max_batch: free_bytes.saturating_sub(headroom(control.epoch.pad_unit)),
     });
+
+    if let Some((error, _)) = log.open_ahead(Some(supply.usable_end())) {
+        return Err(error);
+    }
 
     let tasks: [(&str, Arc<dyn Task>); 2] = [
         ("pagewal-writer", Arc::new(Background::new(log.clone(), settings.flush_interval))),
@@ -121,17 +133,19 @@ struct Opened {
     supply: Supply,
     counters: Arc<Counters>,
     recovery: Recovery,
+    caveat: Option<&'static str>,
 }
 
 fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opened> {
     if !Listing::of(dir)?.has_log(dir)? {
         settings.check_creatable(dir)?;
-        if let Some(blocks) = dir.path.ancestors().find_map(|path| dir.vfs.blocks(path).ok()) {
+        if let Some(blocks) = dir.path.ancestors().find_map(|path| dir.vfs().blocks(path).ok()) {
             settings.fit(dir, &settings.layout(0, blocks.physical), blocks)?;
         }
         dir.create()?;
     }
     let lock = Lock::take(dir)?;
+    let dir = &lock.dir.clone();
     let (listing, blocks) = (Listing::of(dir)?, lock.blocks()?);
     let created = !listing.has_log(dir)?;
     if created {
@@ -182,7 +196,7 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
         dropped_bytes: verdict.dropped_bytes,
         dropped_records: verdict.dropped_records,
     };
-    Ok(Opened { store, segments, supply, counters, recovery })
+    Ok(Opened { store, segments, supply, counters, recovery, caveat: blocks.caveat })
 }
 
 impl Settings {

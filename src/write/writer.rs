@@ -6,12 +6,14 @@
 use std::io;
 
 use super::Log;
+use super::custody::CHECK_INTERVAL;
+use super::files::Segment;
 use super::ring::Drain;
 use crate::error::{Context, Result};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
-use crate::store::Handle;
-use crate::vfs::{AlignedBuf, OpenMode, SyncKind};
+use crate::vfs::{AlignedBuf, SyncKind};
+use crate::wait::Moment;
 
 pub struct Writer {
     drain: Drain,
@@ -25,12 +27,8 @@ pub struct Writer {
     needs_sync: bool,
     /// Some write has not been through a real barrier.
     needs_barrier: bool,
-}
-
-struct Segment {
-    plain: Handle,
-    /// For a method that syncs by writing. Writes that only free ring space never use it.
-    through: Option<Handle>,
+    /// When the files are next due for a look.
+    check_at: Moment,
 }
 
 impl Writer {
@@ -43,6 +41,7 @@ impl Writer {
             coming: None,
             needs_sync: false,
             needs_barrier: false,
+            check_at: Moment::ZERO,
         })
     }
 
@@ -53,6 +52,7 @@ impl Writer {
     /// Writes what is published, but at most half the ring, so that appends can refill one half
     /// while the other is written. Tells whether there was anything.
     pub fn write_ahead(&mut self, log: &Log) -> Result<bool> {
+        self.check_files(log)?;
         let published = self.drain.poll();
         let most = self.written.plus(log.ring.size() / 2).align_down(log.segments.block);
         let (before, end) = (self.written, published.bytes.min(most));
@@ -67,12 +67,23 @@ impl Writer {
         if self.drain.poll().bytes < end {
             return Ok(false);
         }
+        self.check_files(log)?;
         self.write(log, end, sync)?;
         self.note_batch_end(log, end);
         if sync && self.needs_sync {
             self.sync_all(log)?;
         }
-        Ok(true)
+        // Again, since a sync can take any time.
+        self.check_files(log).map(|()| true)
+    }
+
+    fn check_files(&mut self, log: &Log) -> Result<()> {
+        let now = log.watch.scheduler.now();
+        if now >= self.check_at {
+            log.check_files_in_use()?;
+            self.check_at = now + CHECK_INTERVAL;
+        }
+        Ok(())
     }
 
     /// Puts everything written behind a real barrier, whatever the method.
@@ -122,11 +133,10 @@ impl Writer {
 
     fn switch(&mut self, log: &Log, number: SegmentNo) -> Result<()> {
         self.barrier(log)?;
-        let open = |write_through| {
-            log.segments.open(number, OpenMode { write_through, ..OpenMode::WRITE })
-        };
-        let through = log.method.write_through().map(|flag| open(Some(flag))).transpose()?;
-        self.segment = Some(Segment { plain: open(None)?, through });
+        log.check_segment_in_use()?;
+        // First, so that its descriptor is free for the next.
+        self.segment = None;
+        self.segment = Some(log.enter_segment(number)?);
         log.keeper_bell.notify();
         Ok(())
     }

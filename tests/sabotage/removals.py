@@ -97,11 +97,16 @@ REMOVALS = [
     Removal(
         "dirsync-of-the-parent",
         "vfs/dir.rs",
-        "self.vfs.sync_dir(&parent.path)",
+        "self.vfs().sync_dir(&parent.path)",
         "io::Result::Ok(())",
     ),
     Removal("dirsync-at-open", "write/recover.rs", "segments.dir.sync()?;"),
-    Removal("dirsync-of-new-segments", "store/supply.rs", "self.segments.dir.sync()?;"),
+    Removal(
+        "dirsync-of-new-segments",
+        "store/supply.rs",
+        "self.segments.dir.sync()",
+        "Ok::<(), Error>(())",
+    ),
     Removal("dirsync-of-an-archive", "maintain/archive.rs", "archive.sync()?;"),
     Removal(
         "dirsync-as-a-copy-begins",
@@ -113,8 +118,8 @@ REMOVALS = [
     Removal(
         "dirsync-as-a-copy-ends",
         "store/mod.rs",
-        "control)?; lock.dir.sync()",
-        "control)?; Ok(())",
+        "CONTROL)?; lock.dir.sync()",
+        "CONTROL)?; Ok(())",
     ),
     Removal(
         "dirsync-of-a-redone-restore",
@@ -157,4 +162,23 @@ REMOVALS = [
     Removal("rewrite-of-the-control-file", "write/start.rs", "store.confirm()?;"),
     Removal("lag-check", "read/verdict.rs", "header.claim > verdict.end", "false"),
     Removal("poisoning", "write/flush.rs", ".map_err(|error| self.fail(error))"),
+    # Writing only to what is the log's own, and telling a replica of a loss.
+    Removal("check-of-the-files", "write/writer.rs", "log.check_files_in_use()?;"),
+    Removal("check-of-the-directory", "store/mod.rs", "self.dir.check_in_place()?;"),
+    Removal(
+        "copy-of-a-linked-control-file",
+        "store/control_file.rs",
+        "|| self.dir.is_linked(NAME)",
+    ),
+    Removal(
+        "copy-of-a-linked-tail",
+        "store/copy.rs",
+        "dir.is_linked(&number.file_name())",
+        "number.file_name().is_empty()",
+    ),
+    Removal(
+        "removal-of-a-linked-spare",
+        "store/supply.rs",
+        "&& !segments.dir.is_linked(&spare.file_name())",
+    ),
 ]

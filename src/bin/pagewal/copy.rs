@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use pagewal::{ErrorKind, Lsn, inspect, offline};
+use serde_json::Value;
 
 use crate::failure::{Failure, Outcome};
 use crate::report::Report;
@@ -37,11 +38,16 @@ pub fn backup(dir: &Path, to: &Path, report: &mut Report) -> Outcome {
 
 pub fn restore(source: &Path, to: &Path, end: Option<Lsn>, report: &mut Report) -> Outcome {
     check_outside(source, to)?;
-    let log = inspect::open(source)?;
     let end = offline::restore(source, to, end).map_err(Failure::of_argument)?;
-    let shown = report.range("copied", &(log.first_lsn()..end), &log);
+    let restored = inspect::open(to)?;
+    let shown = report.range("copied", &(restored.first_lsn()..end), &restored);
     report.value("copied", shown);
-    report.bytes("left_out", log.bytes_between(end, log.end_lsn()));
-    report.text("new_history", inspect::open(to)?.history());
+    match inspect::open(source) {
+        Ok(log) => report.bytes("left_out", log.bytes_between(end, log.end_lsn())),
+        Err(_) => {
+            report.field("left_out_bytes", Value::Null, "unknown: the rest does not fit together")
+        }
+    }
+    report.text("new_history", restored.history());
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use pagewal::sync::{Method, SyncMethod};
-use pagewal::vfs::{File, OpenMode, OsVfs, SyncKind, Vfs};
+use pagewal::vfs::{Blocks, File, OpenMode, OsVfs, SyncKind, Vfs};
 use tempfile::TempPath;
 
 pub const PAGE: usize = 8 << 10;
@@ -30,6 +30,7 @@ pub struct Probe {
     path: TempPath,
     /// What direct I/O must be aligned to.
     unit: Option<u64>,
+    pub caveat: Option<&'static str>,
     memory: Vec<u8>,
 }
 
@@ -46,9 +47,9 @@ impl Probe {
     /// The file is written in full and synced, as a segment is before it is used.
     pub fn create(dir: &Path, size: u64) -> io::Result<Probe> {
         let path = tempfile::Builder::new().prefix("pagewal-test-sync-").tempfile_in(dir)?;
+        let Blocks { direct: unit, caveat, .. } = OsVfs.blocks(path.path())?;
         let mut probe =
-            Probe { path: path.into_temp_path(), unit: None, memory: vec![0; 3 * PAGE] };
-        probe.unit = OsVfs.blocks(&probe.path)?.direct;
+            Probe { path: path.into_temp_path(), unit, caveat, memory: vec![0; 3 * PAGE] };
         fastrand::fill(&mut probe.memory);
         let file = OsVfs.open(&probe.path, OpenMode::WRITE)?;
         for offset in (0..size).step_by(PAGE) {

@@ -81,9 +81,11 @@ pub fn run(test: &TestSync, report: &mut Report) -> Outcome {
     }
 
     let [(.., one_write), _, _, (.., reopened), (.., unsynced)] = &sections;
-    let warnings = warnings(one_write, reopened, &unsynced[0]);
+    let mut warnings = Vec::from_iter(probe.caveat.map(|caveat| format!("{caveat}.")));
+    warnings.extend(self::warnings(one_write, reopened, &unsynced[0]));
     warnings.iter().for_each(|warning| report.line(format_args!("\nWarning: {warning}")));
     report.value("warnings", warnings);
+    report.value("caveat", probe.caveat);
     let options = recommend(one_write);
     report.line(format_args!("\nRecommended: {options}"));
     report.value("recommended", options);

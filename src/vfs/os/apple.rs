@@ -2,15 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use super::rules::{Platform, SyncCall};
-use super::unix::{memory_page, open_with, write_through_flag};
-pub use super::unix::{open_dir, read_at, write_at};
+use super::unix::{Base, memory_page, open_with, write_through_flag};
 use crate::vfs::{Blocks, OpenMode};
 
 pub const PLATFORM: Platform = Platform::Apple;
@@ -19,8 +18,8 @@ fn checked(status: libc::c_int) -> io::Result<()> {
     if status == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-pub fn open(options: OpenOptions, path: &Path, mode: OpenMode) -> io::Result<File> {
-    let file = open_with(options, path, write_through_flag(mode))?;
+pub fn open(base: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
+    let file = open_with(base, path, mode, write_through_flag(mode))?;
     if mode.direct {
         rustix::fs::fcntl_nocache(&file, true)?;
     }

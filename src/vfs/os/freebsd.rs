@@ -1,23 +1,23 @@
 //! FreeBSD 13 or later. Its `fdatasync` may skip what leads to new blocks, so it is enough only
 //! because every segment gets all its blocks, and an `fsync`, before it is used.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::FallocateFlags;
 
-use super::rules::{Platform, SyncCall};
-use super::unix::{memory_page, open_with, write_through_flag};
-pub use super::unix::{open_dir, read_at, write_at};
+use super::rules::{Platform, SyncCall, caveat};
+use super::unix::{Base, memory_page, open_with, write_through_flag};
 use crate::vfs::{Blocks, OpenMode};
 
 pub const PLATFORM: Platform = Platform::FreeBsd;
 
-pub fn open(options: OpenOptions, path: &Path, mode: OpenMode) -> io::Result<File> {
+pub fn open(base: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
     let direct = if mode.direct { libc::O_DIRECT } else { 0 };
-    open_with(options, path, write_through_flag(mode) | direct)
+    open_with(base, path, mode, write_through_flag(mode) | direct)
 }
 
 pub fn write_vectored_at(file: &File, bufs: &[IoSlice<'_>], at: u64) -> Option<io::Result<usize>> {
@@ -27,6 +27,15 @@ pub fn write_vectored_at(file: &File, bufs: &[IoSlice<'_>], at: u64) -> Option<i
 /// `posix_fallocate`.
 pub fn allocate(file: &File, growth: Range<u64>) -> io::Result<()> {
     Ok(rustix::fs::fallocate(file, FallocateFlags::empty(), 0, growth.end)?)
+}
+
+/// UFS allocates by rewriting every block, so a file with no hole is left alone.
+pub fn own_blocks(file: &File, size: u64) -> io::Result<()> {
+    let holes = file.metadata()?.blocks() * 512..size;
+    match PLATFORM.allocate(holes, |holes| allocate(file, holes)) {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(()),
+        allocated => allocated,
+    }
 }
 
 pub fn has_data_sync(_: &File) -> bool {
@@ -42,5 +51,9 @@ pub fn sync(file: &File, call: SyncCall) -> io::Result<()> {
 }
 
 pub fn blocks(path: &Path) -> io::Result<Blocks> {
-    Ok(PLATFORM.blocks(memory_page(), None, Some(rustix::fs::statfs(path)?.f_iosize)))
+    let system = rustix::fs::statfs(path)?;
+    let name = system.f_fstypename.iter().take_while(|&&byte| byte != 0);
+    let name = String::from_iter(name.map(|byte| char::from(byte.to_ne_bytes()[0])));
+    let blocks = PLATFORM.blocks(memory_page(), None, Some(system.f_iosize));
+    Ok(Blocks { caveat: caveat("freebsd", &name), ..blocks })
 }

@@ -2,17 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FallocateFlags, StatxFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::ioctl::{self, Opcode, Updater};
+use rustix::mm::{Advice, madvise};
 
-use super::rules::{Platform, SyncCall};
-use super::unix::{memory_page, open_with, write_through_flag};
-pub use super::unix::{open_dir, read_at, write_at};
+use super::rules::{Platform, SyncCall, caveat, linux_blocks};
+use super::unix::{Base, memory_page, open_with, write_through_flag};
 use crate::vfs::{Blocks, OpenMode};
 
 pub const PLATFORM: Platform = Platform::Linux;
@@ -20,9 +22,9 @@ pub const PLATFORM: Platform = Platform::Linux;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
-pub fn open(options: OpenOptions, path: &Path, mode: OpenMode) -> io::Result<File> {
+pub fn open(base: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
     let direct = if mode.direct { libc::O_DIRECT } else { 0 };
-    open_with(options, path, write_through_flag(mode) | direct)
+    open_with(base, path, mode, write_through_flag(mode) | direct)
 }
 
 pub fn write_vectored_at(file: &File, bufs: &[IoSlice<'_>], at: u64) -> Option<io::Result<usize>> {
@@ -31,6 +33,59 @@ pub fn write_vectored_at(file: &File, bufs: &[IoSlice<'_>], at: u64) -> Option<i
 
 pub fn allocate(file: &File, growth: Range<u64>) -> io::Result<()> {
     Ok(rustix::fs::fallocate(file, FallocateFlags::empty(), 0, growth.end)?)
+}
+
+/// Only XFS can unshare, which fills holes too.
+pub fn own_blocks(file: &File, size: u64) -> io::Result<()> {
+    let allocate = |flags| retry_on_intr(|| rustix::fs::fallocate(file, flags, 0, size));
+    let is_refused = |errno| matches!(errno, Errno::OPNOTSUPP | Errno::INVAL | Errno::NOSYS);
+    let allocated = match allocate(FallocateFlags::UNSHARE_RANGE) {
+        Err(errno) if is_refused(errno) => allocate(FallocateFlags::empty()),
+        allocated => allocated,
+    };
+    match allocated {
+        Err(errno) if is_refused(errno) => Ok(()),
+        // XFS wants room for the whole range before it looks at what the file has.
+        Err(Errno::NOSPC | Errno::DQUOT) if has_own_blocks(file, size) => Ok(()),
+        allocated => Ok(allocated?),
+    }
+}
+
+/// The kernel's `struct fiemap`, with room for one `struct fiemap_extent`.
+#[derive(Default)]
+#[repr(C)]
+struct ExtentQuery {
+    start: u64,
+    length: u64,
+    flags: u32,
+    found: u32,
+    room: u32,
+    reserved: u32,
+    extent_start: u64,
+    extent_physical: u64,
+    extent_length: u64,
+    extent_reserved: [u64; 2],
+    extent_flags: u32,
+    extent_spare: [u32; 3],
+}
+
+/// Whether the first `size` bytes are known to have no hole and no shared block.
+fn has_own_blocks(file: &File, size: u64) -> bool {
+    const FS_IOC_FIEMAP: Opcode = ioctl::opcode::read_write::<[u64; 4]>(b'f', 11);
+    const FIEMAP_EXTENT_SHARED: u32 = 0x2000;
+    let mut start = 0;
+    while start < size {
+        let mut query = ExtentQuery { start, length: size - start, room: 1, ..Default::default() };
+        // SAFETY: the structure is the one of this request, with as many extents as it says.
+        let asked = unsafe { ioctl::ioctl(file, Updater::<FS_IOC_FIEMAP, _>::new(&mut query)) };
+        let extent = query.extent_start..query.extent_start.saturating_add(query.extent_length);
+        let is_shared = query.extent_flags & FIEMAP_EXTENT_SHARED != 0;
+        if asked.is_err() || !extent.contains(&start) || is_shared {
+            return false;
+        }
+        start = extent.end;
+    }
+    true
 }
 
 pub fn has_data_sync(_: &File) -> bool {
@@ -55,15 +110,18 @@ pub fn sync(file: &File, call: SyncCall) -> io::Result<()> {
 }
 
 pub fn blocks(path: &Path) -> io::Result<Blocks> {
+    let system = rustix::fs::statfs(path)?;
+    let is_in_memory = matches!(system.f_type as u32, TMPFS_MAGIC | RAMFS_MAGIC);
     // Newer kernels accept `O_DIRECT` on tmpfs, and go through the page cache all the same.
-    let align = match rustix::fs::statfs(path)?.f_type as u32 {
-        TMPFS_MAGIC | RAMFS_MAGIC => Some(0),
-        _ => rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::DIOALIGN)
+    let align = match is_in_memory {
+        true => Some(0),
+        false => rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::DIOALIGN)
             .ok()
             .filter(|stat| stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
             .map(|stat| u64::from(stat.stx_dio_offset_align.max(stat.stx_dio_mem_align))),
     };
-    Ok(PLATFORM.blocks(memory_page(), physical_sector(path), align))
+    let blocks = linux_blocks(memory_page(), physical_sector(path), system.f_frsize as u64, align);
+    Ok(Blocks { caveat: caveat("linux", if is_in_memory { "tmpfs" } else { "" }), ..blocks })
 }
 
 /// Only sysfs tells. A partition's queue is its parent's, and btrfs has no single device.
@@ -76,8 +134,16 @@ fn physical_sector(path: &Path) -> Option<u64> {
     })
 }
 
-pub fn prefer_huge_pages(memory: &mut [u8]) {
-    let advice = rustix::mm::Advice::LinuxHugepage;
-    // SAFETY: the range is borrowed exclusively, and this advice changes no content.
-    let _ = unsafe { rustix::mm::madvise(memory.as_mut_ptr().cast(), memory.len(), advice) };
+fn advise(pages: &mut [u8], advice: Advice) -> bool {
+    // SAFETY: the range is borrowed exclusively, and no advice given here changes its content.
+    unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), advice) }.is_ok()
+}
+
+pub fn prefer_huge_pages(pages: &mut [u8]) {
+    advise(pages, Advice::LinuxHugepage);
+}
+
+/// Sets whether a forked child gets these pages, and tells whether that worked.
+pub fn set_inherited(pages: &mut [u8], is_inherited: bool) -> bool {
+    advise(pages, if is_inherited { Advice::LinuxDoFork } else { Advice::LinuxDontFork })
 }

@@ -1,22 +1,21 @@
 //! Any other Unix: plain writes and `fsync`.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::path::Path;
 
-use super::rules::{Platform, SyncCall};
-use super::unix::{memory_page, open_with};
-pub use super::unix::{open_dir, read_at, write_at};
+use super::rules::{Platform, SyncCall, caveat};
+use super::unix::{Base, memory_page, open_with};
 use crate::vfs::{Blocks, OpenMode};
 
 pub const PLATFORM: Platform = Platform::Posix;
 
-pub fn open(options: OpenOptions, path: &Path, mode: OpenMode) -> io::Result<File> {
+pub fn open(base: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
     if mode.direct {
         return Err(io::ErrorKind::Unsupported.into());
     }
-    open_with(options, path, mode.write_through.map_or(0, |_| libc::O_SYNC))
+    open_with(base, path, mode, mode.write_through.map_or(0, |_| libc::O_SYNC))
 }
 
 pub fn write_vectored_at(_: &File, _: &[IoSlice<'_>], _: u64) -> Option<io::Result<usize>> {
@@ -39,5 +38,6 @@ pub fn sync(file: &File, call: SyncCall) -> io::Result<()> {
 }
 
 pub fn blocks(path: &Path) -> io::Result<Blocks> {
-    path.metadata().map(|_| PLATFORM.blocks(memory_page(), None, None))
+    let caveat = caveat(std::env::consts::OS, "");
+    path.metadata().map(|_| Blocks { caveat, ..PLATFORM.blocks(memory_page(), None, None) })
 }

@@ -200,7 +200,41 @@ impl Platform {
         // `F_NOCACHE` and FreeBSD's `O_DIRECT` still serve a page that is cached.
         let bypasses = matches!(self, Platform::Linux | Platform::Windows);
         let physical = page.max(sector.unwrap_or(0)).max(direct.filter(|_| bypasses).unwrap_or(0));
-        Blocks { physical, direct, direct_reads_device: bypasses && direct.is_some() }
+        let direct_reads_device = bypasses && direct.is_some();
+        Blocks { direct_reads_device, ..Blocks::new(physical, direct) }
+    }
+}
+
+/// `block` is the file system's, and `align` what the kernel reports for direct I/O. Where it reports
+/// nothing, the sector will do, or else the block. A memory page can be far more than is needed.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "it is tested everywhere"))]
+pub(super) fn linux_blocks(
+    page: u64,
+    sector: Option<u64>,
+    block: u64,
+    align: Option<u64>,
+) -> Blocks {
+    let block = Some(block).filter(|size| size.is_power_of_two());
+    let guess = sector.or(block).map(|size| size.min(page).max(SMALLEST_BLOCK));
+    Platform::Linux.blocks(page, sector.max(block), align.or(guess))
+}
+
+/// What a sync fails to do on a system and a file system, each by its usual name.
+#[cfg_attr(any(windows, target_vendor = "apple"), allow(dead_code, reason = "these have none"))]
+pub(super) fn caveat(system: &str, file_system: &str) -> Option<&'static str> {
+    match (system, file_system) {
+        (_, "tmpfs") => Some(
+            "this file system is in memory (tmpfs or ramfs), so nothing survives a reboot or a \
+             power cut",
+        ),
+        ("freebsd", "ufs") => Some(
+            "UFS sends the drive no flush, so records survive a power cut only if its cache does",
+        ),
+        ("netbsd", _) => Some(
+            "NetBSD's fsync sends the drive no flush, so records survive a power cut only if its \
+             cache does",
+        ),
+        _ => None,
     }
 }
 

@@ -146,7 +146,7 @@ fn direct_io_is_offered_in_the_unit_that_each_platform_needs() {
         ((Posix, 8 * K, None, None), (8 * K, None, false)),
     ];
     for ((platform, page, sector, unit), (physical, direct, direct_reads_device)) in table {
-        let expected = Blocks { physical, direct, direct_reads_device };
+        let expected = Blocks { direct_reads_device, ..Blocks::new(physical, direct) };
         assert_eq!(platform.blocks(page, sector, unit), expected, "{platform:?}");
     }
 }
@@ -161,4 +161,35 @@ fn slices_are_joined_into_one_aligned_write_unless_they_are_too_large() {
     assert_eq!(join(&slices[..2], &mut space).as_ptr(), slices[1].as_ptr());
     assert_eq!(join(&[IoSlice::new(&large), slices[1]], &mut space).len(), MOST_JOINED);
     assert_eq!(join(&[], &mut space), b"");
+}
+
+#[test]
+fn a_sync_that_does_not_reach_stable_storage_has_a_caveat() {
+    for (system, file_system, word) in [
+        ("linux", "tmpfs", "memory"),
+        ("freebsd", "tmpfs", "memory"),
+        ("freebsd", "ufs", "no flush"),
+        ("netbsd", "", "no flush"),
+    ] {
+        assert!(caveat(system, file_system).unwrap().contains(word), "{system} {file_system}");
+    }
+    assert_eq!([caveat("linux", ""), caveat("freebsd", "zfs")], [None; 2]);
+}
+
+#[test]
+fn a_kernel_with_large_pages_that_reports_no_alignment_gets_direct_io_in_the_default_page() {
+    for page in [16 << 10, 64 << 10] {
+        for sector in [Some(512), Some(4096), None] {
+            let blocks = linux_blocks(page, sector, 4096, None);
+            assert_eq!((blocks.physical, blocks.direct), (page, Some(4096)));
+        }
+        // Such as btrfs, which would go through the page cache for less than a block.
+        assert_eq!(linux_blocks(page, None, page, None).direct, Some(page));
+    }
+}
+
+#[test]
+fn a_file_systems_block_that_is_larger_than_page_and_sector_is_what_a_write_can_damage() {
+    let blocks = linux_blocks(4096, Some(512), 16 << 10, Some(512));
+    assert_eq!((blocks.physical, blocks.direct), (16 << 10, Some(512)));
 }

@@ -3,9 +3,10 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
-use std::fs::{File, OpenOptions};
+use std::ffi::{OsString, c_void};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::windows::fs::{FileExt, OpenOptionsExt};
 use std::os::windows::io::AsRawHandle;
@@ -13,22 +14,24 @@ use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use windows_sys::Win32::Foundation::{HANDLE, NTSTATUS, RtlNtStatusToDosError, STATUS_SUCCESS};
+use windows_sys::Win32::Foundation::{
+    ERROR_TOO_MANY_OPEN_FILES, HANDLE, NTSTATUS, RtlNtStatusToDosError, STATUS_SUCCESS,
+};
 use windows_sys::Win32::Storage::FileSystem::{
-    FILE_APPEND_DATA, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_NO_BUFFERING, FILE_FLAG_WRITE_THROUGH,
-    FILE_READ_ATTRIBUTES, FILE_STORAGE_INFO, FileStorageInfo, GetFileInformationByHandleEx,
-    GetVolumeInformationByHandleW,
+    BY_HANDLE_FILE_INFORMATION, FILE_APPEND_DATA, FILE_FLAG_BACKUP_SEMANTICS,
+    FILE_FLAG_NO_BUFFERING, FILE_FLAG_WRITE_THROUGH, FILE_READ_ATTRIBUTES, FILE_SHARE_READ,
+    FILE_SHARE_WRITE, FILE_STORAGE_INFO, FileStorageInfo, GetFileInformationByHandle,
+    GetFileInformationByHandleEx, GetVolumeInformationByHandleW,
 };
 use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::{s, w};
 
 use super::rules::{Platform, SyncCall};
-use crate::vfs::{Blocks, OpenMode};
+use crate::vfs::{Blocks, Identity, OpenMode};
 
 pub const PLATFORM: Platform = Platform::Windows;
 
-const MEMORY_PAGE: u64 = 4096;
 const FLUSH_FLAGS_FILE_DATA_SYNC_ONLY: u32 = 4;
 
 type FlushEx =
@@ -43,20 +46,123 @@ static FLUSH_EX: LazyLock<Option<FlushEx>> = LazyLock::new(|| {
     Some(unsafe { std::mem::transmute::<unsafe extern "system" fn() -> isize, FlushEx>(found) })
 });
 
-pub fn open(mut options: OpenOptions, path: &Path, mode: OpenMode) -> io::Result<File> {
+/// Calls go by whole paths here, since nobody can rename a directory that is held, or its parents.
+#[derive(Clone, Copy)]
+pub struct Base<'a>(PhantomData<&'a ()>);
+
+pub const CWD: Base<'static> = Base(PhantomData);
+
+pub fn within<'a>(_dir: &'a File, path: &'a Path, _rest: &'a Path) -> (Base<'a>, &'a Path) {
+    (CWD, path)
+}
+
+fn options_for(mode: OpenMode) -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(mode.write).create(mode.create);
+    options
+}
+
+pub fn open(_: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
     let through = mode.write_through.map_or(0, |_| FILE_FLAG_WRITE_THROUGH);
     let direct = if mode.direct { FILE_FLAG_NO_BUFFERING } else { 0 };
-    options.custom_flags(through | direct).open(path)
+    options_for(mode).custom_flags(through | direct).open(path)
+}
+
+/// While it is open, it cannot be removed or renamed.
+pub fn open_lock(_: Base<'_>, path: &Path) -> io::Result<File> {
+    options_for(OpenMode::CREATE).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).open(path)
+}
+
+/// The same holds for this.
+pub fn hold_dir(_: Base<'_>, dir: &Path) -> io::Result<File> {
+    let mut options = options_for(OpenMode::READ);
+    options.share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE);
+    options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(dir)
+}
+
+/// Gives `sync` the directory, opened anew, because a held one lacks the rights for that.
+pub fn with_dir(
+    _: Base<'_>,
+    dir: &Path,
+    _held: Option<&File>,
+    sync: impl Fn(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    // The log's parent may well be denied, and for good.
+    sync(&super::patiently(|| match open_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Err(error)),
+        opened => opened.map(Ok),
+    })??)
 }
 
 /// A flush needs the right to write or to append. In the root of a drive, users have only the
 /// second, which for a directory is the right to make another.
-pub fn open_dir(dir: &Path) -> io::Result<File> {
+fn open_dir(dir: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
     options
         .open(dir)
         .or_else(|error| options.access_mode(FILE_APPEND_DATA).open(dir).or(Err(error)))
+}
+
+pub fn list(_: Base<'_>, dir: &Path) -> io::Result<Vec<OsString>> {
+    let entries = fs::read_dir(dir).map_err(|error| {
+        // Windows has several errors for this, and one of them is "not found".
+        let is_in_file = dir.ancestors().any(Path::is_file);
+        if is_in_file { io::ErrorKind::NotADirectory.into() } else { error }
+    })?;
+    entries.map(|entry| Ok(entry?.file_name())).collect()
+}
+
+pub fn create_dir(_: Base<'_>, dir: &Path) -> io::Result<()> {
+    fs::create_dir(dir)
+}
+
+pub fn rename(from: (Base<'_>, &Path), to: (Base<'_>, &Path)) -> io::Result<()> {
+    fs::rename(from.1, to.1)
+}
+
+pub fn remove(_: Base<'_>, path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+fn open_attributes(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.access_mode(FILE_READ_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
+}
+
+pub fn identify(_: Base<'_>, path: &Path) -> io::Result<Identity> {
+    let file = open_attributes(path).map_err(|error| match error.kind() {
+        // What Windows says of a name whose removal is pending.
+        io::ErrorKind::PermissionDenied => io::ErrorKind::NotFound.into(),
+        _ => error,
+    })?;
+    let target = identify_open(&file)?;
+    Ok(Identity { is_linked: target.is_linked || path.is_symlink(), ..target })
+}
+
+pub fn identify_open(file: &File) -> io::Result<Identity> {
+    let mut info = BY_HANDLE_FILE_INFORMATION::default();
+    // SAFETY: `file` keeps the handle open, and `info` is the structure that the call fills.
+    if unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut info) } == 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    let index = join(info.nFileIndexHigh, info.nFileIndexLow);
+    Ok(Identity {
+        id: u128::from(info.dwVolumeSerialNumber) << 64 | u128::from(index),
+        size: join(info.nFileSizeHigh, info.nFileSizeLow),
+        version: join(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime)
+            .into(),
+        is_linked: info.nNumberOfLinks > 1,
+    })
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(ERROR_TOO_MANY_OPEN_FILES as i32)
+}
+
+pub fn memory_page() -> u64 {
+    4096
 }
 
 pub fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -109,14 +215,12 @@ pub fn sync(file: &File, call: SyncCall) -> io::Result<()> {
 }
 
 pub fn blocks(path: &Path) -> io::Result<Blocks> {
-    let mut options = File::options();
-    options.access_mode(FILE_READ_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
-    let (file, mut info) = (options.open(path)?, FILE_STORAGE_INFO::default());
+    let (file, mut info) = (open_attributes(path)?, FILE_STORAGE_INFO::default());
     let (to, size) = ((&raw mut info).cast(), size_of::<FILE_STORAGE_INFO>() as u32);
     // SAFETY: `file` keeps the handle open, and `to` points to the structure of this class.
     let known =
         unsafe { GetFileInformationByHandleEx(file.as_raw_handle(), FileStorageInfo, to, size) };
     let sector = info.LogicalBytesPerSector.max(info.PhysicalBytesPerSectorForAtomicity);
     let sector = (known != 0).then_some(sector.into());
-    Ok(PLATFORM.blocks(MEMORY_PAGE, sector, sector))
+    Ok(PLATFORM.blocks(memory_page(), sector, sector))
 }

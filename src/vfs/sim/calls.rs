@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::inode::{PAGE, SECTOR};
 use super::tree::{Node, SharedInode, normal};
 use super::{Call, Fault, Op, SimDisk, State};
-use crate::vfs::{Blocks, File, OpenMode, PLATFORM, Runtime, SyncKind, Vfs};
+use crate::vfs::{Blocks, File, Identity, OpenMode, PLATFORM, Runtime, SyncKind, Vfs};
 use crate::wait::Threads;
 
 const CALL_TIME: Duration = Duration::from_micros(100);
@@ -96,8 +96,27 @@ impl SimDisk {
     ) -> io::Result<T> {
         let path = normal(path);
         self.call(op, &path, None, |state, fault| {
-            if state.completes(fault) { effect(state, &path) } else { Err(down()) }
+            if !state.completes(fault) {
+                return Err(down());
+            }
+            let path = self.resolve(state, &path)?;
+            effect(state, &path)
         })
+    }
+
+    /// Where `path` leads from the root. In a handle, that follows its directory.
+    fn resolve(&self, state: &State, path: &Path) -> io::Result<PathBuf> {
+        let path = normal(path);
+        let within = |(dir, id): &(PathBuf, u64)| Some((*id, path.strip_prefix(dir).ok()?));
+        match self.held.as_ref().and_then(within) {
+            Some((id, rest)) => Ok(normal(&state.tree.path_of(id)?.join(rest))),
+            None => Ok(path),
+        }
+    }
+
+    /// The id of the directory, if this is its handle.
+    fn held_id(&self, path: &Path) -> Option<u128> {
+        self.held.as_ref().filter(|(dir, _)| *dir == normal(path)).map(|(_, id)| (*id).into())
     }
 }
 
@@ -108,6 +127,13 @@ impl State {
             Some(Fault::PowerCut | Fault::Kill) => self.rng.bool(),
             Some(_) => false,
         }
+    }
+
+    /// A file's id is its address, which lies above the id of any directory.
+    fn identify(&self, inode: &SharedInode) -> Identity {
+        let id = 1 << 64 | Arc::as_ptr(inode).addr() as u128;
+        let (is_linked, inode) = (self.tree.links(inode) > 1, inode.lock());
+        Identity { id, size: inode.len() as u64, version: inode.changes().into(), is_linked }
     }
 
     fn check_space(&self, size: usize, new_size: u64) -> io::Result<()> {
@@ -124,10 +150,9 @@ impl State {
 
 impl Vfs for SimDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
-        self.by_name(Op::Open(mode), path, |state, path| {
-            let (inode, boot) = (state.tree.file(path, mode.create)?, state.boots);
-            Ok(Box::new(SimFile { disk: self.clone(), path: path.to_owned(), inode, mode, boot })
-                as _)
+        self.by_name(Op::Open(mode), path, |state, found| {
+            let (inode, boot) = (state.tree.file(found, mode.create)?, state.boots);
+            Ok(Box::new(SimFile { disk: self.clone(), path: normal(path), inode, mode, boot }) as _)
         })
     }
 
@@ -142,7 +167,8 @@ impl Vfs for SimDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.by_name(Op::Rename, from, |state, from| {
             let node = Node::File(state.tree.file(from, false)?);
-            state.tree.bind(&[(from, None), (&normal(to), Some(node))])
+            let to = self.resolve(state, to)?;
+            state.tree.bind(&[(from, None), (&to, Some(node))])
         })
     }
 
@@ -159,14 +185,39 @@ impl Vfs for SimDisk {
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        self.by_name(Op::Lock, path, |state, path| {
-            state.tree.file(path, true)?;
-            if state.locks.contains(path) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-        })?;
-        if !self.state.lock().locks.insert(normal(path)) {
+        let (id, inode) = match self.held_id(path) {
+            Some(id) => (id, None),
+            None => self.by_name(Op::Lock, path, |state, path| {
+                let inode = state.tree.file(path, true)?;
+                Ok((state.identify(&inode).id, Some(inode)))
+            })?,
+        };
+        if !self.state.lock().locks.insert(id) {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        Ok(Box::new(Lock { disk: self.clone(), path: normal(path) }))
+        Ok(Box::new(Lock { disk: self.clone(), id, _inode: inode }))
+    }
+
+    fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Vfs>> {
+        let mut state = self.state.lock();
+        let path = self.resolve(&state, dir)?;
+        let id = if state.down { Err(down()) } else { state.tree.dir_id(&path) }?;
+        Ok(Box::new(SimDisk { held: Some((normal(dir), id)), ..self.clone() }))
+    }
+
+    fn identify(&self, path: &Path) -> io::Result<Identity> {
+        let mut state = self.state.lock();
+        if state.down {
+            return Err(down());
+        }
+        if let Some(id) = self.held_id(path) {
+            return Ok(Identity::new(id, 0));
+        }
+        let path = self.resolve(&state, path)?;
+        match state.tree.file(&path, false) {
+            Ok(inode) => Ok(state.identify(&inode)),
+            Err(_) => Ok(Identity::new(state.tree.dir_id(&path)?.into(), 0)),
+        }
     }
 
     fn blocks(&self, _path: &Path) -> io::Result<Blocks> {
@@ -188,12 +239,14 @@ impl Vfs for SimDisk {
 
 struct Lock {
     disk: SimDisk,
-    path: PathBuf,
+    id: u128,
+    /// Keeps the id from passing to another file.
+    _inode: Option<SharedInode>,
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        self.disk.state.lock().locks.remove(&self.path);
+        self.disk.state.lock().locks.remove(&self.id);
     }
 }
 
@@ -236,7 +289,11 @@ impl File for SimFile {
                 buf.len()
             };
             let offset = offset.min(MAX_FILE_SIZE) as usize;
-            Ok(self.inode.lock().read(&mut buf[..len], offset, self.mode.direct))
+            let inode = self.inode.lock();
+            if !inode.is_readable(offset, len) {
+                return Err(io::Error::other("simulated input/output error"));
+            }
+            Ok(inode.read(&mut buf[..len], offset, self.mode.direct))
         })
     }
 
@@ -275,6 +332,10 @@ impl File for SimFile {
 
     fn size(&self) -> io::Result<u64> {
         Ok(self.inode.lock().len() as u64)
+    }
+
+    fn identify(&self) -> io::Result<Identity> {
+        Ok(self.disk.state.lock().identify(&self.inode))
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {

@@ -17,6 +17,8 @@ pub struct Inode {
     view: Vec<u8>,
     /// Pages that a failed sync left cached but clean. Only buffered reads see them.
     ghosts: BTreeMap<usize, Vec<u8>>,
+    /// The pages that cannot be read until they are written whole.
+    unreadable: BTreeSet<usize>,
     changes: u64,
 }
 
@@ -69,8 +71,18 @@ impl Inode {
         len
     }
 
+    pub fn make_unreadable(&mut self, offset: usize) {
+        self.unreadable.insert(offset / PAGE * PAGE);
+    }
+
+    pub fn is_readable(&self, offset: usize, len: usize) -> bool {
+        let end = self.len().min(offset.saturating_add(len));
+        offset >= end || self.unreadable.range(offset / PAGE * PAGE..end).next().is_none()
+    }
+
     pub fn write(&mut self, data: &[u8], offset: usize, direct: bool) {
         let end = offset + data.len();
+        self.unreadable.retain(|&start| start < offset || start + PAGE > end);
         // A buffered write makes a ghost page dirty again, and a direct one evicts it.
         for start in (offset / PAGE * PAGE..end).step_by(PAGE) {
             if let Some(page) = self.ghosts.remove(&start).filter(|_| !direct) {
@@ -181,7 +193,7 @@ impl Inode {
 
     /// Replaces the content, durably.
     pub fn replace(&mut self, content: Vec<u8>) {
-        let changes = self.changes;
+        let changes = self.changes + 1;
         *self = Inode { stable: content.clone(), view: content, changes, ..Inode::default() };
     }
 }

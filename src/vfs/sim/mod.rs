@@ -28,6 +28,7 @@
 
 mod calls;
 mod inode;
+mod meddling;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,8 @@ pub struct SimDisk {
     state: Arc<Mutex<State>>,
     /// `None` on real threads.
     steps: Option<Arc<Steps>>,
+    /// In a handle: the path by which a directory was opened, and its id.
+    held: Option<(PathBuf, u64)>,
 }
 
 type Hook = Arc<dyn Fn(&Call<'_>) -> Option<Fault> + Send + Sync>;
@@ -60,7 +63,8 @@ struct State {
     down: bool,
     /// Counts crashes. A file opened before one is dead after it.
     boots: u64,
-    locks: BTreeSet<PathBuf>,
+    /// The ids of what is locked.
+    locks: BTreeSet<u128>,
     calls: u64,
     faults: BTreeMap<u64, Fault>,
     hook: Option<Hook>,
@@ -160,7 +164,7 @@ impl SimDisk {
             garbling: false,
             overlap: 0.25,
         };
-        SimDisk { state: Arc::new(Mutex::new(state)), steps: None }
+        SimDisk { state: Arc::new(Mutex::new(state)), steps: None, held: None }
     }
 
     /// How many calls have been made.
@@ -290,7 +294,9 @@ impl SimDisk {
 
 impl State {
     fn used(&self) -> u64 {
-        self.tree.files().map(|(_, inode)| inode.lock().len() as u64).sum()
+        let sizes =
+            self.tree.files().map(|(_, inode)| (Arc::as_ptr(inode), inode.lock().len() as u64));
+        BTreeMap::from_iter(sizes).into_values().sum()
     }
 
     fn crash(&mut self) {

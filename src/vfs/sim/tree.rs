@@ -34,6 +34,8 @@ type Binding = (OsString, Option<Node>, Option<Node>);
 
 #[derive(Default)]
 struct Directory {
+    /// Stays with it when it is moved.
+    id: u64,
     stable: Names,
     visible: Names,
     /// Each change with its number.
@@ -108,8 +110,56 @@ impl Tree {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         self.bind(&[(path, Some(Node::Dir))])?;
-        self.dirs.insert(path.to_owned(), Directory::default());
+        self.dirs.insert(path.to_owned(), Directory { id: self.changes, ..Directory::default() });
         Ok(())
+    }
+
+    pub fn dir_id(&mut self, path: &Path) -> io::Result<u64> {
+        Ok(self.dir(path)?.id)
+    }
+
+    /// Where the directory with this id is now.
+    pub fn path_of(&self, id: u64) -> io::Result<&Path> {
+        let found = self.dirs.iter().find(|(_, dir)| dir.id == id);
+        found.map(|(path, _)| &**path).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    /// Binds one name anew, durably, and leaves the directory's other changes as they are.
+    pub fn force(&mut self, path: &Path, node: Option<Node>) -> io::Result<()> {
+        let (parent, name) = split(path)?;
+        let dir = self.dir(parent)?;
+        for names in [&mut dir.stable, &mut dir.visible] {
+            apply(names, vec![(name.to_owned(), None, node.clone())]);
+        }
+        for (_, change) in &mut dir.pending {
+            change.retain(|(other, ..)| other != name);
+        }
+        dir.pending.retain(|(_, change)| !change.is_empty());
+        Ok(())
+    }
+
+    /// Moves a file, or a directory with all below it, durably. With no target it is deleted.
+    pub fn relocate(&mut self, from: &Path, to: Option<&Path>) -> io::Result<()> {
+        let node = self.find(from)?.ok_or(io::ErrorKind::NotFound)?;
+        if let Some(to) = to {
+            match (&node, self.find(to)?) {
+                _ if to.starts_with(from) => return Err(io::ErrorKind::InvalidInput.into()),
+                (_, None) | (Node::File(_), Some(Node::File(_))) => self.force(to, Some(node))?,
+                _ => return Err(io::ErrorKind::AlreadyExists.into()),
+            }
+        }
+        let place = |(path, dir): (PathBuf, Directory)| match path.strip_prefix(from) {
+            Ok(rest) => to.map(|to| (normal(&to.join(rest)), dir)),
+            Err(_) => Some((path, dir)),
+        };
+        self.dirs = std::mem::take(&mut self.dirs).into_iter().filter_map(place).collect();
+        self.force(from, None)
+    }
+
+    /// How many names a file has.
+    pub fn links(&self, inode: &SharedInode) -> usize {
+        let nodes = self.dirs.values().flat_map(|dir| dir.visible.values());
+        nodes.filter(|node| matches!(node, Node::File(other) if Arc::ptr_eq(inode, other))).count()
     }
 
     /// Binds names of one directory anew, all or none.

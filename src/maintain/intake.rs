@@ -1,0 +1,142 @@
+//! What an archive holds, as far as that decides whether a segment may join it.
+//!
+//! A name proves nothing: a log that was rolled back gives the same names, in the same history, to
+//! other bytes. Only a segment's own file and its neighbour are looked at, so that the cost does not
+//! grow with the archive.
+
+use std::io;
+
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::format::SEALED_SIZE;
+use crate::format::control::History;
+use crate::format::segment::{SegmentHeader, SegmentNo};
+use crate::store::{self, Listing, Segments};
+use crate::vfs::{AlignedBuf, Dir, File, OpenMode, transfer};
+
+const PIECE: u64 = 1 << 20;
+
+/// How much of a segment the archive has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holding {
+    /// No file, or the start of it and then nothing but zeros, as an interrupted copy leaves.
+    Part,
+    Whole,
+}
+
+pub struct Intake<'a> {
+    pub dir: Dir,
+    log: &'a Segments,
+    history: History,
+}
+
+impl<'a> Intake<'a> {
+    /// Checks that `dir` is this history's archive, or makes it that, for the segment `number`.
+    pub fn open(
+        dir: &Dir,
+        log: &'a Segments,
+        history: History,
+        number: SegmentNo,
+    ) -> Result<Intake<'a>> {
+        let held = dir.held();
+        let intake = Intake { dir: held.clone().unwrap_or_else(|_| dir.clone()), log, history };
+        let has_neighbour = held.is_ok() && intake.is_own(number.previous())?;
+        if has_neighbour {
+            if intake.file(store::CONTROL)?.or(intake.file(store::UNFINISHED_COPY)?).is_some() {
+                return Err(intake.foreign());
+            }
+            return Ok(intake);
+        }
+        let listing = Listing::of(&intake.dir)?;
+        if listing.has_control || listing.is_unfinished_copy {
+            return Err(intake.foreign());
+        }
+        for &newest in listing.segments.iter().rev() {
+            if intake.is_own(newest)? {
+                return held.map(|_| intake);
+            }
+        }
+        dir.create()?;
+        Ok(Intake { dir: dir.held()?, ..intake })
+    }
+
+    fn foreign(&self) -> Error {
+        let message = "the directory holds a log, or the archive of another log or history; archive \
+                       each history into a directory of its own";
+        Error::new(ErrorKind::AlreadyExists, message).in_file(&self.dir.path)
+    }
+
+    fn file(&self, name: &str) -> Result<Option<Box<dyn File>>> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        let path = self.dir.join(name);
+        match self.dir.vfs().open(&path, OpenMode::READ) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+            file => file.map(Some).context("open a file", &path),
+        }
+    }
+
+    /// Whether the archive has that file, with a sound header. One of another history is an error.
+    fn is_own(&self, number: SegmentNo) -> Result<bool> {
+        if self.file(&number.file_name())?.is_none() {
+            return Ok(false);
+        }
+        match store::read_header(&self.dir, number) {
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(false),
+            header => {
+                let SegmentHeader { layout, stamp, .. } = header?;
+                let history = stamp.map(|stamp| stamp.history);
+                let fits = layout == self.log.layout && history == Some(self.history);
+                if fits { Ok(true) } else { Err(self.foreign()) }
+            }
+        }
+    }
+
+    /// Compares the archive's file with the log's. Any other bytes are an error.
+    pub fn compare(&self, number: SegmentNo) -> Result<Holding> {
+        let Some(file) = self.file(&number.file_name())? else { return Ok(Holding::Part) };
+        let (layout, path) = (self.log.layout, self.dir.join(&number.file_name()));
+        let size = file.size().context("find a file's size", &path)?;
+        let read = |buf: &mut [u8], offset: u64| {
+            buf.fill(0);
+            let len = size.saturating_sub(offset).min(buf.len() as u64) as usize;
+            transfer::read_all(&*file, &mut buf[..len], offset, 1).context("read a segment", &path)
+        };
+        let differs = |offset: u64| {
+            let message = "the archive has other bytes for this segment of this history: the log was \
+                           rolled back, or that file is damaged; archive into a new directory";
+            let error = Error::new(ErrorKind::AlreadyExists, message).in_file(&path);
+            Err(error.at_offset(offset).at(layout.lsn_at(number, offset)))
+        };
+
+        // The stamp may rightly differ, so all that a header cut short can show is its magic.
+        let mut head = [0; SEALED_SIZE];
+        read(&mut head, 0)?;
+        let mut first_difference = (!self.is_own(number)?).then_some(0);
+        let is_sound = match SegmentHeader::decode(&head) {
+            Ok(header) => header.number == number,
+            Err(_) => SegmentHeader::could_start(&head),
+        };
+        if !is_sound || size > layout.file_size() {
+            return differs(if is_sound { layout.file_size() } else { 0 });
+        }
+
+        let len = layout.segment_size.min(PIECE) as usize;
+        let (mut ours, mut theirs) = (AlignedBuf::new(len, self.log.block)?, vec![0; len]);
+        for offset in (layout.page_size..size).step_by(len) {
+            read(&mut theirs, offset)?;
+            let mut same = 0;
+            if first_difference.is_none() {
+                self.log.read(layout.lsn_at(number, offset), &mut ours)?;
+                if *ours == *theirs {
+                    continue;
+                }
+                same = ours.iter().zip(&theirs).take_while(|(ours, theirs)| ours == theirs).count();
+                first_difference = Some(offset + same as u64);
+            }
+            if theirs[same..].iter().any(|&byte| byte != 0) {
+                return differs(first_difference.unwrap_or(offset));
+            }
+        }
+        let is_whole = first_difference.is_none() && size == layout.file_size();
+        Ok(if is_whole { Holding::Whole } else { Holding::Part })
+    }
+}
