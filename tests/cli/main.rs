@@ -5,6 +5,7 @@ mod reading;
 #[path = "../log/support.rs"]
 #[allow(dead_code, reason = "shared with the library's tests")]
 mod support;
+mod surroundings;
 mod test_sync;
 
 use std::path::Path;

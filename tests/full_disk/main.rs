@@ -1,11 +1,17 @@
 //! The log on a file system that really runs out of space. `run` mounts one and starts these
 //! tests, one at a time.
 
+mod copies;
 mod disk;
+#[allow(dead_code, reason = "shared with the tests of the log")]
+#[path = "../log/fixtures.rs"]
+mod fixtures;
+mod particular;
 #[allow(dead_code, reason = "shared with the tests of the log")]
 #[path = "../log/support.rs"]
 mod support;
 
+use std::path::Path;
 use std::process::{self, Command};
 use std::{env, thread};
 
@@ -17,6 +23,12 @@ const RECORD: usize = 10 * KIB;
 
 fn direct_and_buffered() -> [Options; 2] {
     [DirectIo::Auto, DirectIo::Never].map(|direct_io| small().direct_io(direct_io))
+}
+
+fn pagewal(name: &str, dir: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pagewal"));
+    command.args([name, "--json"]).arg(dir.as_ref());
+    command
 }
 
 fn record(number: usize) -> Vec<u8> {

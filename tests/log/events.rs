@@ -94,3 +94,13 @@ fn a_slow_sync_and_poisoning_are_events() {
     assert_told_once(&dir, "WARN a sync was slow");
     assert_told_once(&dir, "ERROR the log is poisoned");
 }
+
+/// Only there is a file system in memory sure to be at hand.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_caveat_is_an_event() {
+    listen();
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    small().open(&dir).unwrap();
+    assert_told_once(&dir, "WARN a sync does less here than it promises");
+}

@@ -80,7 +80,19 @@ impl World<'_> {
         self.flip_in(&path, lsn % 4096);
     }
 
-    fn flip_in(&self, path: &Path, offset: u64) {
+    /// Makes the block that holds `lsn` unreadable, and gives where that starts.
+    pub fn spoil(&mut self, lsn: u64) -> Checked<Lsn> {
+        self.check_clone()?;
+        let (path, offset) = self.locate(lsn);
+        self.faults.note(|| format!("make {path:?} unreadable at {offset}"));
+        self.disk.make_unreadable(path, offset).unwrap();
+        self.tally.add("unreadable blocks", 1);
+        Ok((lsn - offset % 4096).into())
+    }
+
+    fn flip_in(&mut self, path: &Path, offset: u64) {
+        // A clone shares the damage.
+        self.linked.retain(|(name, _)| !path.ends_with(name));
         // A missing or short file is for the open that follows to complain of.
         let Ok(mut bytes) = self.disk.read_file(path) else { return };
         if let Some(byte) = bytes.get_mut(offset as usize) {

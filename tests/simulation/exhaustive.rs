@@ -6,7 +6,6 @@ use pagewal::sim::Fault;
 use crate::faults::Strike;
 use crate::model::Checked;
 use crate::offline::Offline;
-use crate::operations::ALL;
 use crate::setup::Shape;
 use crate::tally::Tally;
 use crate::world::World;
@@ -41,13 +40,7 @@ pub fn explore(
 }
 
 fn perform(world: &mut World<'_>, wal: &Wal, script: Script) -> Checked {
-    for name in script {
-        let operation = ALL.iter().find(|operation| operation.name == *name);
-        if !world.disk.is_down() {
-            world.perform(wal, operation.expect("a known operation"))?;
-        }
-    }
-    Ok(())
+    script.iter().try_for_each(|name| world.perform_named(wal, name))
 }
 
 /// Runs the script to a kill, and gives the strikes to the offline operation that follows.

@@ -9,6 +9,7 @@
 //! 5. Damage to durable data is a located error, and a crash is never called damage.
 //! 6. Nothing is acknowledged after a failed write or sync.
 //! 7. A full disk harms nothing, and after a checkpoint work goes on.
+//! 8. The log writes only to its own files, and stops within a second if they are taken.
 //!
 //! | Variable | Effect |
 //! |---|---|
@@ -28,6 +29,7 @@ mod exhaustive;
 mod faults;
 mod futures;
 mod intruder;
+mod meddling;
 mod model;
 mod offline;
 mod operations;
@@ -63,6 +65,7 @@ fn random_crashes_and_faults_break_no_promise() {
         "archives restored",
         "backups checked",
         "backups restored",
+        "bookmarks resumed",
         "checkpoints during a copy",
         "crashes in offline operations",
         "crashes in recovery",
@@ -71,14 +74,18 @@ fn random_crashes_and_faults_break_no_promise() {
         "damage found by open",
         "damage found by reading",
         "fallbacks to buffered I/O",
+        "files taken from a writer",
         "inspections",
+        "linked files checked",
         "operations on a poisoned log",
         "readers overtaken",
         "records discarded",
         "repairs",
+        "replicas told of a loss",
         "segments recycled",
         "torn tails reported",
         "truncations",
+        "unreadable blocks",
         "waits for the ring",
     ];
     for what in operations::ALL.iter().map(|operation| operation.name).chain(events) {

@@ -103,14 +103,17 @@ pub fn repair(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
     world.cut_while_closed();
     let Some((victim, at)) = world.pick_victim() else { return Ok(false) };
     // A bad header costs no record, but its file has to be replaced.
-    let in_header = world.rng.bool();
-    if in_header {
-        world.flip_header(at)
+    let in_header = world.rng.u8(..3) == 0;
+    let (least, most) = if in_header {
+        world.flip_header(at);
+        (world.model.durable, None)
+    } else if world.rng.bool() && world.model.stored.first() <= (at - at % 4096).into() {
+        let start = world.spoil(at)?;
+        (start, Some(victim.lsn))
     } else {
-        world.flip(at)
-    }
-    let (least, most) =
-        if in_header { (world.model.durable, None) } else { (victim.lsn, Some(victim.lsn)) };
+        world.flip(at);
+        (victim.lsn, Some(victim.lsn))
+    };
     world.tally.add("repairs", 1);
     let plan = |dir| offline::repair(dir).map(|plan| (plan.damage().is_some(), plan.kept().end));
     let ((damaged, end), _) = world.persist(&[], plan)?;

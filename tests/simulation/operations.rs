@@ -10,7 +10,7 @@ use pagewal::{Appended, Batch, ErrorKind, Lsn, Wal};
 use crate::faults::Harm;
 use crate::model::{Checked, ensure, payload};
 use crate::world::World;
-use crate::{copies, futures};
+use crate::{copies, futures, meddling};
 
 pub struct Operation {
     pub name: &'static str,
@@ -43,6 +43,7 @@ pub const ALL: &[Operation] = operations![
     2 idle,
     1 evict_cache,
     2 read_at,
+    3 meddling::resume,
     4 futures::append_async,
     2 futures::cancel_an_append,
     3 futures::flush_async,
@@ -66,6 +67,15 @@ impl World<'_> {
             ticket.checked_sub(operation.weight).map(|rest| ticket = rest).is_none()
         };
         allowed.iter().find(drawn).unwrap()
+    }
+
+    pub fn perform_named(&mut self, wal: &Wal, name: &str) -> Checked {
+        let operation = ALL.iter().find(|operation| operation.name == name);
+        if self.disk.is_down() {
+            Ok(())
+        } else {
+            self.perform(wal, operation.expect("a known one"))
+        }
     }
 
     pub fn perform(&mut self, wal: &Wal, operation: &Operation) -> Checked {

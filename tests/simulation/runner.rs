@@ -79,6 +79,7 @@ impl World<'_> {
                 _ if self.disk.is_down() => {}
                 0 | 1 => self.crash(Fault::PowerCut),
                 2 | 3 => self.crash(Fault::Kill),
+                _ if self.rng.u8(..4) == 0 => self.take_files(wal)?,
                 _ => {}
             }
         }
@@ -89,6 +90,10 @@ impl World<'_> {
             2 | 7 => {
                 self.cut_while_closed();
                 self.damage()?;
+            }
+            8 | 9 if self.shape.copies => {
+                self.cut_while_closed();
+                self.link_clone()?;
             }
             3 if self.model.history.is_some() => {
                 self.faults.state().harm = Harm::None;
@@ -118,6 +123,7 @@ impl World<'_> {
             self.crash(Fault::PowerCut);
             self.exit(wal)?;
         }
+        self.check_clone()?;
         self.check_copies()
     }
 }

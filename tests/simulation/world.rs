@@ -9,6 +9,7 @@ use pagewal::{Error, ErrorKind, Flush, Lsn, Reader, Wal};
 use crate::copies::Copy;
 use crate::faults::{Faults, Harm};
 use crate::intruder::Intruder;
+use crate::meddling::{Linked, Replica};
 use crate::model::{Checked, Model, Stored, ensure};
 use crate::setup::{Setup, Shape};
 use crate::tally::Tally;
@@ -28,6 +29,8 @@ pub struct World<'a> {
     pub flushes: Vec<(Flush, Lsn)>,
     pub archive: Option<Copy>,
     pub backup: Option<Copy>,
+    pub linked: Linked,
+    pub replica: Option<Replica>,
 }
 
 impl<'a> World<'a> {
@@ -56,6 +59,8 @@ impl<'a> World<'a> {
             flushes,
             archive,
             backup,
+            linked: Linked::new(),
+            replica: None,
         }
     }
 
@@ -176,6 +181,10 @@ impl<'a> World<'a> {
         let cache_lost = std::mem::take(&mut self.faults.state().cache_lost);
         let durable = self.model.durable;
         let discarded = self.model.recover(recovery, cache_lost)?;
+        if let Some(replica) = &mut self.replica {
+            let is_new = self.model.history != Some(wal.history());
+            replica.has_diverged |= is_new || replica.bookmark.end() > recovery.end;
+        }
         self.model.recover_stored(wal)?;
         if self.model.doubtful.is_some() {
             self.read_recovered(wal, durable)?;
@@ -193,10 +202,14 @@ impl<'a> World<'a> {
     }
 
     fn read_recovered(&mut self, wal: &Wal, from: Lsn) -> Checked {
+        // This is no replica's reading.
+        let replica = self.replica;
         self.calmly(|world| {
             let reader = world.outcome(wal.read_from(from.max(wal.first_lsn())))?;
             world.read(wal, &mut reader.expect("there is no fault"), wal.recovery().end, usize::MAX)
-        })
+        })?;
+        self.replica = replica;
+        Ok(())
     }
 
     /// Reads and checks up to `most` records. If the reader stops first, it must be at `end`.
@@ -208,6 +221,8 @@ impl<'a> World<'a> {
             match next {
                 Ok(Some(record)) => {
                     let entry = self.model.check_record(position, &record)?;
+                    self.replica =
+                        Some(Replica { bookmark: record.bookmark(), has_diverged: false });
                     self.model.acknowledge(entry.batch_end, self.setup.is_durable());
                 }
                 Ok(None) => return self.model.check_caught_up(position, end),
