@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pagewal::{History, Lsn, Reader, Wal};
+use pagewal::{Bookmark, ErrorKind, Lsn, Reader, Wal};
 
 use crate::link::{Link, TIMEOUT};
 
@@ -12,16 +12,16 @@ pub struct Shipper {
 }
 
 impl Shipper {
-    /// `None` if the follower has another history, in which its LSN means something else.
+    /// `None` if the log no longer holds the very record that the follower had last.
     pub fn greet(wal: &Wal, mut link: Link) -> io::Result<Option<Shipper>> {
-        let (history, lsn): (History, Lsn) = (link.receive()?, link.receive()?);
-        link.send(wal.history())?;
-        let from = match lsn {
-            Lsn::ZERO => wal.first_lsn(),
-            _ if history == wal.history() => lsn,
-            _ => return Ok(None),
+        let bookmark = match link.receive_records()?.pop() {
+            Some(bytes) => Bookmark::from_bytes(&bytes)?,
+            None => wal.starting_bookmark(wal.first_lsn())?,
         };
-        Ok(Some(Shipper { link, reader: wal.read_from(from)? }))
+        match wal.resume(bookmark) {
+            Err(error) if error.kind() == ErrorKind::Diverged => Ok(None),
+            reader => Ok(Some(Shipper { link, reader: reader? })),
+        }
     }
 
     pub fn position(&self) -> Lsn {
@@ -35,8 +35,8 @@ impl Shipper {
             while let Some(record) = self.reader.next_record()? {
                 records.push(record.data().to_vec());
                 if record.ends_batch() {
-                    self.link.send_records(&records)?;
-                    return self.link.send(record.end());
+                    records.push(record.bookmark().to_bytes());
+                    return self.link.send_records(&records);
                 }
             }
             if !self.reader.wait(TIMEOUT)? {
@@ -45,8 +45,8 @@ impl Shipper {
         }
     }
 
-    /// The end of the next batch that the follower has made durable.
-    pub fn acknowledgement(&mut self) -> io::Result<Lsn> {
-        self.link.receive()
+    /// The bookmark of the next batch that the follower has made durable.
+    pub fn acknowledgement(&mut self) -> io::Result<Bookmark> {
+        Ok(Bookmark::from_bytes(&self.link.receive_records()?.concat())?)
     }
 }

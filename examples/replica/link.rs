@@ -1,8 +1,9 @@
-//! The connection between leader and follower. It carries numbers and batches, with timeouts.
+//! The connection between leader and follower. It carries lists of records, with timeouts.
 //!
-//! 1. The follower sends its history and LSN; `Lsn::ZERO` if it has nothing yet.
-//! 2. The leader sends its own history, and hangs up if it cannot continue the follower's.
-//! 3. The leader sends each batch with its end. The follower answers that end once it is durable.
+//! 1. The follower sends the last bookmark that it has stored, if it has one.
+//! 2. The leader hangs up if its log has diverged from that.
+//! 3. The leader sends each batch, with its bookmark as one more record. The follower answers with
+//!    that bookmark once the batch is durable.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -28,20 +29,14 @@ impl Link {
         Ok(self.0.peek(&mut [0])? > 0)
     }
 
-    pub fn send(&mut self, number: impl Into<u64>) -> io::Result<()> {
-        self.0.write_all(&number.into().to_le_bytes())
-    }
-
-    pub fn receive<T: From<u64>>(&mut self) -> io::Result<T> {
-        let mut bytes = [0; 8];
-        self.0.read_exact(&mut bytes)?;
-        Ok(u64::from_le_bytes(bytes).into())
+    fn send_size(&mut self, size: usize) -> io::Result<()> {
+        self.0.write_all(&(size as u64).to_le_bytes())
     }
 
     pub fn send_records(&mut self, records: &[Vec<u8>]) -> io::Result<()> {
-        self.send(records.len() as u64)?;
+        self.send_size(records.len())?;
         for record in records {
-            self.send(record.len() as u64)?;
+            self.send_size(record.len())?;
             self.0.write_all(record)?;
         }
         Ok(())
@@ -58,7 +53,9 @@ impl Link {
     }
 
     fn receive_size(&mut self, limit: u64) -> io::Result<usize> {
-        let size: u64 = self.receive()?;
+        let mut bytes = [0; 8];
+        self.0.read_exact(&mut bytes)?;
+        let size = u64::from_le_bytes(bytes);
         if size <= limit { Ok(size as usize) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 }

@@ -1,5 +1,5 @@
-//! Replicates a log to a second process over loopback, kills that, and lets it resume. Then cuts
-//! the leader's log, and checks that the follower is refused.
+//! Replicates a log to a second process over loopback, kills that, and lets it resume. Then rolls
+//! the leader's log back, and checks that the follower is refused.
 //!
 //! The two sides are `leader.rs` and `follower.rs`. `cargo run --release --example replica`.
 
@@ -15,7 +15,7 @@ use std::{env, fs, io, thread};
 
 use leader::Shipper;
 use link::{Link, TIMEOUT};
-use pagewal::{Batch, Lsn, Options, Wal, inspect, offline};
+use pagewal::{Batch, Lsn, Options, Wal, inspect};
 
 const SLOT: &str = "follower";
 const BATCHES: usize = 100;
@@ -25,15 +25,15 @@ fn records(number: usize) -> [Vec<u8>; 2] {
     ["debit", "credit"].map(|side| format!("{number:4}: {side:1000}").into_bytes())
 }
 
-/// Commits the batches, and gives the end of each.
-fn write(wal: &Wal) -> pagewal::Result<Vec<Lsn>> {
+/// Commits the batches from the number `first` on, and gives the end of each.
+fn write(wal: &Wal, first: usize) -> pagewal::Result<Vec<Lsn>> {
     let commit = |number| {
         let mut batch = Batch::new();
         records(number).iter().for_each(|record| batch.push(record));
         let at = wal.append_batch(&mut batch)?;
         wal.flush(at.lsn).map(|()| at.end)
     };
-    (0..BATCHES).map(commit).collect()
+    (first..first + BATCHES).map(commit).collect()
 }
 
 fn start_follower(wal: &Wal) -> io::Result<(Child, Option<Shipper>)> {
@@ -57,26 +57,28 @@ fn start_follower(wal: &Wal) -> io::Result<(Child, Option<Shipper>)> {
 /// Ships the live tail, and kills the follower with a batch in flight. Gives what it acknowledged.
 fn ship_and_kill(wal: &Wal) -> io::Result<Lsn> {
     let (mut child, shipper) = start_follower(wal)?;
-    let (mut shipper, mut acknowledged) = (shipper.expect("it is new"), Lsn::ZERO);
+    let mut shipper = shipper.expect("it is new");
     shipper.ship()?;
-    for _ in 0..KILL_AFTER {
-        acknowledged = shipper.acknowledgement()?;
+    for _ in 1..KILL_AFTER {
+        shipper.acknowledgement()?;
         shipper.ship()?;
     }
+    let acknowledged = shipper.acknowledgement()?;
+    shipper.ship()?;
     child.kill()?;
     child.wait()?;
-    wal.advance_slot(SLOT, acknowledged)?;
-    Ok(acknowledged)
+    wal.advance_slot(SLOT, acknowledged.slot_lsn())?;
+    Ok(acknowledged.end())
 }
 
 /// Restarts the follower and brings it up to `end`. Gives where it resumed.
 fn catch_up(wal: &Wal, end: Lsn) -> io::Result<Lsn> {
     let (mut child, shipper) = start_follower(wal)?;
-    let mut shipper = shipper.expect("the history is the same");
+    let mut shipper = shipper.expect("the log has not diverged");
     let resumed = shipper.position();
     while shipper.position() < end {
         shipper.ship()?;
-        assert_eq!(shipper.acknowledgement()?, shipper.position());
+        assert_eq!(shipper.acknowledgement()?.end(), shipper.position());
     }
     drop(shipper);
     assert!(child.wait()?.success());
@@ -94,21 +96,34 @@ fn check_copy(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
+fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let name = entry?.file_name();
+        fs::copy(from.join(&name), to.join(&name))?;
+    }
+    Ok(())
+}
+
 fn lead(dir: &Path) -> io::Result<()> {
     if dir.exists() {
         fs::remove_dir_all(dir)?;
     }
-    let (log, copy) = (dir.join("leader"), dir.join("follower"));
+    let [log, copy, snapshot] = ["leader", "follower", "snapshot"].map(|name| dir.join(name));
     let wal = Options::new().segment_size(64 << 10).open(&log)?;
     wal.create_slot(SLOT, wal.first_lsn())?;
+    wal.close()?;
+    copy_files(&log, &snapshot)?;
+
+    let wal = Wal::open(&log)?;
     let (ends, acknowledged) = thread::scope(|scope| {
-        let writer = scope.spawn(|| write(&wal));
+        let writer = scope.spawn(|| write(&wal, 0));
         let acknowledged = ship_and_kill(&wal)?;
         io::Result::Ok((writer.join().expect("the writer panicked")?, acknowledged))
     })?;
     println!("killed the follower after it acknowledged {acknowledged}");
 
-    // From here on only the slot keeps what the follower lacks. A restart keeps slot and history.
+    // From here on only the slot keeps what the follower lacks. A restart keeps the slot.
     let end = ends[BATCHES - 1];
     wal.checkpoint(end)?;
     wal.close()?;
@@ -116,18 +131,19 @@ fn lead(dir: &Path) -> io::Result<()> {
     let resumed = catch_up(&wal, end)?;
     assert!(resumed >= acknowledged, "the follower lost what it acknowledged");
     check_copy(&copy)?;
-    println!("it resumed at {resumed} of history {}, and has every batch once", wal.history());
+    println!("it resumed at {resumed}, and has every batch once");
 
-    // The follower's LSN becomes a valid position again, but after other records.
+    // The history stays, and the follower's LSN becomes a valid position again, after other records.
     wal.close()?;
-    offline::truncate(&log, ends[BATCHES / 2])?;
+    fs::remove_dir_all(&log)?;
+    fs::rename(&snapshot, &log)?;
     let wal = Wal::open(&log)?;
-    assert!(write(&wal)?.contains(&end));
+    assert!(write(&wal, BATCHES)?.contains(&end));
     let (mut child, shipper) = start_follower(&wal)?;
-    assert!(shipper.is_none(), "a follower of another history was accepted");
+    assert!(shipper.is_none(), "a follower with other records was accepted");
     child.wait()?;
     check_copy(&copy)?;
-    println!("after a truncation the history is {}, and the follower is refused", wal.history());
+    println!("after the leader was rolled back, the follower is refused");
     Ok(wal.close()?)
 }
 
