@@ -119,9 +119,10 @@ impl Repair {
 
     /// After a crash, nothing tells whether an unreadable block at the end held records.
     fn unreadable_tail(&self, control: &Control) -> Lsn {
-        let starts = self.salvage.unreadable().into_iter().filter_map(|(number, offset)| {
-            (offset >= control.layout.page_size).then(|| control.layout.lsn_at(number, offset))
-        });
+        let blocks = self.salvage.unreadable().into_iter();
+        let starts = blocks
+            .filter(|&(_, offset)| offset >= control.layout.page_size)
+            .map(|(number, offset)| control.layout.lsn_at(number, offset));
         let is_adjacent = |end: Lsn, start: Lsn| start < end.plus(HEADER_BYTES);
         let extend = |end: Lsn, start: Lsn| match is_adjacent(end, start) {
             true => end.max(start.plus(self.salvage.block)),

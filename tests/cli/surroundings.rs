@@ -62,5 +62,5 @@ fn test_sync_says_that_a_file_system_in_memory_keeps_nothing() {
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     assert_says(&run(0, "test-sync", &dir, &quick), &["Warning: this file system is in memory"]);
     assert_says(json(0, "test-sync", &dir, &quick)["caveat"].as_str().unwrap(), &["tmpfs"]);
-    assert!(json(0, "test-sync", &temp_dir(), &quick)["caveat"].is_null());
+    assert!(json(0, "test-sync", temp_dir().path(), &quick)["caveat"].is_null());
 }

@@ -101,7 +101,7 @@ fn changing_a_linked_clone_offline_leaves_the_original_as_it_was() {
     let (before, truncated) = (Snapshot::of(&original), clone());
     offline::truncate(&truncated, records[2].lsn).unwrap();
     fill(&small().open(&truncated).unwrap(), 1);
-    offline::remove_slot(&clone(), "slot").unwrap();
+    offline::remove_slot(clone().path(), "slot").unwrap();
     before.assert_unchanged(&original);
 
     flip_at(&original, records[4].lsn);
