@@ -4,6 +4,7 @@
 //! can drop that batch, so within a history the segment never changes again.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::intake::{Holding, Intake};
-#[cfg(doc)]
-use crate::error::ErrorKind;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::segment::{SegmentNo, Stamp};
 use crate::lsn::Lsn;
 use crate::read::Reader;
@@ -32,16 +31,33 @@ pub struct FinishedSegments {
     first: Lsn,
     /// The last batch that was read.
     batch: std::ops::Range<Lsn>,
-    copied: LastCopy,
+    copied: Copied,
 }
 
-/// The archive and the segment of the last copy, which is known to match the log.
-type LastCopy = Arc<Mutex<Option<(PathBuf, SegmentNo)>>>;
+/// The archive of the last copy, and the run of segments there that is known to match the log.
+#[derive(Clone, Default)]
+struct Copied(Arc<Mutex<Option<(PathBuf, RangeInclusive<SegmentNo>)>>>);
+
+impl Copied {
+    fn has(&self, archive: &Path, number: SegmentNo) -> bool {
+        self.0.lock().as_ref().is_some_and(|(path, run)| path == archive && run.contains(&number))
+    }
+
+    fn add(&self, archive: &Path, number: SegmentNo) {
+        let mut copied = self.0.lock();
+        let run = match copied.take().filter(|(path, _)| path == archive) {
+            Some((_, run)) if run.contains(&number) => run,
+            Some((_, run)) if run.end().next() == number => *run.start()..=number,
+            _ => number..=number,
+        };
+        *copied = Some((archive.to_owned(), run));
+    }
+}
 
 impl FinishedSegments {
     pub(crate) fn new(log: &Arc<Log>, from: Lsn) -> Result<FinishedSegments> {
         let (reader, next) = (log.read_from(from, true)?, log.segments.layout.segment_of(from));
-        let (log, copied) = (log.clone(), LastCopy::default());
+        let (log, copied) = (log.clone(), Copied::default());
         Ok(FinishedSegments { log, reader, next, first: from, batch: from..from, copied })
     }
 
@@ -87,7 +103,7 @@ pub struct FinishedSegment {
     number: SegmentNo,
     first: Lsn,
     resume: Lsn,
-    copied: LastCopy,
+    copied: Copied,
 }
 
 impl FinishedSegment {
@@ -114,25 +130,28 @@ impl FinishedSegment {
     ///   another log or history, or other bytes for this segment or the one before. That is what a
     ///   log finds after it has been rolled back.
     /// - [`Trimmed`](ErrorKind::Trimmed) if no slot kept the segment.
-    /// - [`Closed`](ErrorKind::Closed), [`Damaged`](ErrorKind::Damaged), [`Full`](ErrorKind::Full)
-    ///   and [`Io`](ErrorKind::Io). None of them harms the log.
+    /// - [`Damaged`](ErrorKind::Damaged), also if the archive's file before it is cut short.
+    /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io). None of them harms the log.
     pub fn copy_to(&self, archive: impl AsRef<Path>) -> Result<PathBuf> {
         self.log.process.check()?;
         let (segments, control) = (&self.log.segments, self.log.control());
         let archive = segments.dir.sibling(archive.as_ref()).anchored()?;
-        self.check_retained(self.number)?;
+        let retained = self.check_retained(self.number);
+        if !self.copied.has(&archive.path, self.number) {
+            retained.clone()?;
+        }
+        self.log.watch.check_open()?;
         let intake = Intake::open(&archive, segments, control.history, self.number)?;
         let (archive, previous) = (&intake.dir, self.number.previous());
+        if retained.is_err() && intake.size(self.number)? == Some(control.layout.file_size()) {
+            return Ok(archive.join(&self.file_name()));
+        }
 
         // What was read is the segment only if its file was not reused meanwhile.
         let holding = intake.compare(self.number);
         self.check_retained(self.number)?;
         if holding? != Holding::Whole {
-            let is_known = *self.copied.lock() == Some((archive.path.clone(), previous));
-            if !is_known && self.check_retained(previous).is_ok() {
-                let holding = intake.compare(previous);
-                self.check_retained(previous).map_or(Ok(()), |()| holding.map(drop))?;
-            }
+            self.check_previous(&intake, previous)?;
             let stamp =
                 Stamp { history: control.history, epoch: control.epoch.number, first: self.first };
             let draft =
@@ -144,8 +163,24 @@ impl FinishedSegment {
         }
         archive.sync()?;
         archive.check_in_place()?;
-        *self.copied.lock() = Some((archive.path.clone(), self.number));
+        self.copied.add(&archive.path, self.number);
         Ok(archive.join(&self.file_name()))
+    }
+
+    /// A segment may only follow a file that is whole, and of the same past.
+    fn check_previous(&self, intake: &Intake<'_>, previous: SegmentNo) -> Result<()> {
+        let Some(size) = intake.size(previous)? else { return Ok(()) };
+        let mut is_part = size < self.log.segments.layout.file_size();
+        if !self.copied.has(&intake.dir.path, previous) && self.check_retained(previous).is_ok() {
+            let holding = intake.compare(previous);
+            is_part |= self.check_retained(previous).is_ok() && holding? == Holding::Part;
+        }
+        if !is_part {
+            return Ok(());
+        }
+        let message = "the archive's file before this segment is cut short; copy that segment \
+                       again, or archive into a new directory";
+        Err(Error::new(ErrorKind::Damaged, message).in_file(intake.dir.join(&previous.file_name())))
     }
 
     fn check_retained(&self, number: SegmentNo) -> Result<()> {

@@ -74,6 +74,12 @@ impl<'a> Intake<'a> {
         }
     }
 
+    /// The size of the archive's file, if there is one.
+    pub fn size(&self, number: SegmentNo) -> Result<Option<u64>> {
+        let size = self.file(&number.file_name())?.map(|file| file.size()).transpose();
+        size.context("find a file's size", &self.dir.join(&number.file_name()))
+    }
+
     /// Whether the archive has that file, with a sound header. One of another history is an error.
     fn is_own(&self, number: SegmentNo) -> Result<bool> {
         if self.file(&number.file_name())?.is_none() {

@@ -85,6 +85,19 @@ impl Scanner {
         if header.end() > limit { Err(OVERRUN.into()) } else { Ok(header) }
     }
 
+    /// Whether the bytes here can be read, and are not even a header with one byte spoilt.
+    pub fn finds_no_header(&mut self, limit: Lsn) -> bool {
+        let (at, codec) = (self.position, self.codec);
+        let Ok(bytes) = self.window.get(at, at.plus(HEADER_BYTES), limit) else { return false };
+        let found = *bytes.first_chunk().expect("just read");
+        let is_valid_with = |index: usize, flips: u8| {
+            let mut bytes: [u8; HEADER_SIZE] = found;
+            bytes[index] ^= flips;
+            codec.decode(at, &bytes).is_ok_and(|header| self.epoch.admits(&header, 0))
+        };
+        !(0..HEADER_SIZE).any(|index| (0..=u8::MAX).any(|flips| is_valid_with(index, flips)))
+    }
+
     /// Reads and checks the payload of the record just peeked at, for [`payload`](Self::payload).
     #[inline(always)]
     pub fn load(&mut self, header: &Header, limit: Lsn) -> Result<(), Stop> {

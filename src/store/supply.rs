@@ -120,7 +120,8 @@ impl Supply {
                     Err(error) => return Err(error),
                 },
             };
-            self.segments.dir.remove(&number.file_name())?;
+            // What kept the file from being made may keep it from being removed. It is made over.
+            let _ = self.segments.dir.remove(&number.file_name());
             shortage = Some((error, layout.end_of(self.highest)));
         }
         if shortage.is_some() {

@@ -218,11 +218,14 @@ pub struct Blocks {
     pub direct_reads_device: bool,
     /// What a sync fails to do here. See [`IoMode::caveat`](crate::IoMode::caveat).
     pub caveat: Option<&'static str>,
+    /// Whether `physical` is owed to the file system's block alone.
+    pub(crate) has_large_block: bool,
 }
 
 impl Blocks {
     /// The sizes of a device whose direct reads, if it has any, bypass the cache.
     pub fn new(physical: u64, direct: Option<u64>) -> Blocks {
-        Blocks { physical, direct, direct_reads_device: direct.is_some(), caveat: None }
+        let direct_reads_device = direct.is_some();
+        Blocks { physical, direct, direct_reads_device, caveat: None, has_large_block: false }
     }
 }

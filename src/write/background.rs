@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Log;
+use super::custody::FILES_PER_CHECK;
 use super::group::Urgency;
 use super::writer::Writer;
 use crate::error::Result;
@@ -78,7 +79,7 @@ impl Background {
             (timers.head, timers.idle_at) = (head, now + IDLE);
         }
         if head != timers.checked && now >= timers.check_at {
-            log.check_all_files(Lsn::ZERO)?;
+            log.check_all_files(Lsn::ZERO, FILES_PER_CHECK)?;
             (timers.checked, timers.check_at) = (head, now + IDLE);
         }
         if now < timers.idle_at {

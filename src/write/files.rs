@@ -4,6 +4,7 @@
 //! say for want of descriptors, must show before that: appends are not admitted into its segment.
 
 use std::collections::VecDeque;
+use std::io;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,9 +17,13 @@ use crate::store::{Handle, Shortage};
 use crate::vfs::{OpenMode, is_out_of_descriptors};
 use crate::wait::Event;
 
-/// How long the writer waits for a descriptor, when appends got more than a segment ahead of it.
+/// How long the writer waits for a file, when appends got more than a segment ahead of it.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+fn may_pass(error: &io::Error) -> bool {
+    is_out_of_descriptors(error) || error.kind() == io::ErrorKind::PermissionDenied
+}
 
 /// A segment, open for the writer.
 pub struct Segment {
@@ -30,8 +35,6 @@ pub struct Segment {
 pub struct Files {
     /// Held across opening a file.
     ahead: Mutex<Ahead>,
-    /// The writer's segment and the id of its file, if that is known. Never held across I/O.
-    in_use: Mutex<Option<(SegmentNo, u128)>>,
 }
 
 struct Ahead {
@@ -52,11 +55,7 @@ impl Files {
             unopened: first,
             usable_end: Lsn::ZERO,
         };
-        Files { ahead: Mutex::new(ahead), in_use: Mutex::default() }
-    }
-
-    pub fn in_use(&self) -> Option<(SegmentNo, u128)> {
-        *self.in_use.lock()
+        Files { ahead: Mutex::new(ahead) }
     }
 
     #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
@@ -100,8 +99,7 @@ impl Log {
         let segment = loop {
             match self.take_segment(number) {
                 Err(error)
-                    if error.io_error().is_some_and(is_out_of_descriptors)
-                        && scheduler.now() < deadline =>
+                    if error.io_error().is_some_and(may_pass) && scheduler.now() < deadline =>
                 {
                     let (nothing, time) = (Event::default(), scheduler.now() + RETRY_INTERVAL);
                     scheduler.wait(&nothing, nothing.ticket(), Some(time));
@@ -110,7 +108,10 @@ impl Log {
             }
         };
         let file = self.segments.dir.is_held().then(|| segment.plain.file.identify().ok());
-        *self.files.in_use.lock() = file.flatten().map(|file| (number, file.id));
+        if let Some(file) = file.flatten() {
+            self.custody.note_segment(number, file.id);
+            self.check_segment_in_use()?;
+        }
         // An append that meets the shortage asks the keeper, and is told.
         let _ = self.open_ahead(None);
         Ok(segment)

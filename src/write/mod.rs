@@ -70,6 +70,7 @@ pub struct Log {
     /// that lacks space or cannot be opened.
     prepared: AtomicLsn,
     files: files::Files,
+    custody: custody::Custody,
 
     /// Notified when the writer lock is released, and when ring or segment space appears.
     room: Event,
@@ -155,12 +156,13 @@ impl Log {
         self.writer_bell.notify();
         self.keeper_bell.notify();
         tasks.into_iter().for_each(|join| join());
-        let closed = flushed.and_then(|()| self.check_all_files(Lsn::ZERO)).and_then(|()| {
-            self.update_control(|control| {
-                control.state = State::Closed;
-                Ok(())
-            })
-        });
+        let closed =
+            flushed.and_then(|()| self.check_all_files(Lsn::ZERO, usize::MAX)).and_then(|()| {
+                self.update_control(|control| {
+                    control.state = State::Closed;
+                    Ok(())
+                })
+            });
         self.watch.close();
         self.writer.lock().close();
         self.files.close();

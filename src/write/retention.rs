@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::Log;
+use super::custody::FILES_PER_CHECK;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
 use crate::format::segment::SegmentNo;
@@ -35,7 +36,7 @@ impl Log {
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         self.check_accepting()?;
-        self.check_all_files(lsn)?;
+        self.check_all_files(lsn, FILES_PER_CHECK)?;
         self.advance(
             "checkpoint",
             lsn,

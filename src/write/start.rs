@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::append::headroom;
 use super::background::Background;
+use super::custody::Custody;
 use super::files::Files;
 use super::group::Group;
 use super::keeper::Keeper;
@@ -30,6 +31,9 @@ use crate::wait::primitives::AtomicLsn;
 use crate::wait::{Event, Join, Process, Scheduler, Task, Wakers, Watch};
 
 pub const DEFAULT_PAGE_SIZE: u64 = 8 << 10;
+
+const LARGE_BLOCK: &str = "the file system's block is larger than the log's page, so padded flushes \
+                           can share a block";
 
 /// The options, once they have been checked.
 #[derive(Clone, Debug)]
@@ -89,6 +93,7 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
         barrier: AtomicLsn::new(end),
         prepared: AtomicLsn::new(end),
         files: Files::new(control.layout.segment_of(end)),
+        custody: Custody::default(),
         process: Process::current(),
         caveat,
         room: Event::default(),
@@ -196,7 +201,9 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
         dropped_bytes: verdict.dropped_bytes,
         dropped_records: verdict.dropped_records,
     };
-    Ok(Opened { store, segments, supply, counters, recovery, caveat: blocks.caveat })
+    let pads_too_little = settings.pad_flushes && pad_unit < blocks.physical;
+    let caveat = blocks.caveat.or(pads_too_little.then_some(LARGE_BLOCK));
+    Ok(Opened { store, segments, supply, counters, recovery, caveat })
 }
 
 impl Settings {
@@ -242,7 +249,9 @@ impl Settings {
     /// unit and its most files.
     fn fit(&self, dir: &Dir, layout: &Layout, blocks: Blocks) -> Result<(Arc<Segments>, u64, u64)> {
         let segments = Segments::new(dir, *layout, self.direct_io, blocks)?;
-        let pad_unit = if self.pad_flushes { blocks.physical.max(segments.block) } else { 1 };
+        let largest = if blocks.has_large_block { layout.page_size } else { u64::MAX };
+        let unit = blocks.physical.min(largest).max(segments.block);
+        let pad_unit = if self.pad_flushes { unit } else { 1 };
         let obstacle = if !pad_unit.is_power_of_two() || pad_unit > layout.page_size {
             Some(format!("a page size of at least the device's block, {pad_unit} bytes"))
         } else if self.pad_flushes && !blocks.direct_reads_device {

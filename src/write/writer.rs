@@ -107,7 +107,10 @@ impl Writer {
             return;
         }
         if end <= self.written {
-            log.written.raise(end);
+            let before = log.written.get();
+            if log.written.raise(end) {
+                log.custody.note_written(before..end, log.segments.block);
+            }
         } else {
             self.coming.get_or_insert(end);
         }

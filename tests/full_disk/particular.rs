@@ -50,6 +50,14 @@ mod on_xfs_with_large_blocks {
         let wal = small().page_size(16 * KIB).pad_flushes(true).open(disk.log()).unwrap();
         let starts = [(); 3].map(|()| u64::from(wal.commit(b"record").unwrap().lsn));
         assert_eq!(starts.map(|start| start - starts[0]), [0, 16 << 10, 32 << 10]);
+        assert_eq!(wal.io_mode().caveat(), None);
+    }
+
+    #[test]
+    fn a_padded_log_with_a_smaller_page_opens_and_says_what_it_lacks() {
+        let disk = Disk::new();
+        let wal = small().pad_flushes(true).open(disk.log()).unwrap();
+        assert!(wal.io_mode().caveat().unwrap().contains("larger than the log's page"));
     }
 }
 

@@ -60,6 +60,34 @@ fn archiving_again_replaces_a_part_of_a_segment_and_refuses_other_bytes() {
 }
 
 #[test]
+fn an_archiver_does_not_go_on_past_a_file_that_is_cut_short() {
+    let (_dir, wal) = new_log();
+    fill(&wal, 0);
+    for how in cuts() {
+        let (archive, mut finished) = (temp_dir(), wal.finished_segments(wal.first_lsn()).unwrap());
+        let [first, second] = [(); 2].map(|()| finished.next_segment().unwrap().unwrap());
+        let earlier = wal.finished_segments(wal.first_lsn()).unwrap().next_segment().unwrap();
+        cut(earlier.unwrap().copy_to(&archive).unwrap(), how);
+        assert_fails(second.copy_to(&archive), ErrorKind::Damaged, &["01.wal", "cut short"]);
+        first.copy_to(&archive).and_then(|_| second.copy_to(&archive)).unwrap();
+    }
+}
+
+#[test]
+fn a_copy_can_be_repeated_after_the_log_has_let_go_of_its_segment() {
+    let ((_dir, wal), archive) = (new_log(), temp_dir());
+    fill(&wal, 0);
+    let mut finished = wal.finished_segments(wal.first_lsn()).unwrap();
+    let segments = [(); 3].map(|()| finished.next_segment().unwrap().unwrap());
+    let paths = [0, 1].map(|index| segments[index].copy_to(&archive).unwrap());
+    wal.checkpoint(wal.end_lsn()).unwrap();
+    assert_eq!([0, 1].map(|index| segments[index].copy_to(&archive).unwrap()), paths);
+    assert_fails(segments[2].copy_to(&archive), ErrorKind::Trimmed, &[]);
+    cut(&paths[0], (PAGE, false));
+    assert_fails(segments[0].copy_to(&archive), ErrorKind::Trimmed, &[]);
+}
+
+#[test]
 fn a_copy_that_does_not_read_back_does_not_count() {
     let disk = SimDisk::new(0);
     let wal = small().vfs(disk.clone()).open("log").unwrap();

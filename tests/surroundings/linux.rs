@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::thread;
 
@@ -81,6 +82,8 @@ fn a_child_process_loses_nothing_when_its_log_is_given_to_another_owner() {
         };
         change_user(NOBODY);
         let dir = tempfile::tempdir().unwrap();
+        // So that not even a look into it is allowed.
+        fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)).unwrap();
         let wal = small().open(&dir).unwrap();
         as_root(&|| change_owner(dir.path(), 0));
         let mut accepted = Vec::new();

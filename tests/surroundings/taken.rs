@@ -120,6 +120,49 @@ mod on_unix {
     }
 
     #[test]
+    fn a_writer_stops_when_a_snapshot_with_the_same_control_file_is_copied_over_its_files() {
+        // With a record in the last block, and with several blocks that are lost.
+        for (len, closes) in [(10, true), (10, false), (10 * KIB, true), (10 * KIB, false)] {
+            let ((dir, wal), snapshot) = (new_log(), temp_dir());
+            wal.commit(b"first").unwrap();
+            fs::copy(segment_path(&dir, 1), segment_path(&snapshot, 1)).unwrap();
+            wal.commit(&payload(0, len)).unwrap();
+            thread::sleep(SECOND);
+            copy_files(&snapshot, &dir);
+            if closes {
+                assert_fails(wal.close(), ErrorKind::Poisoned, &["overwritten"]);
+            } else {
+                assert_stops(&wal, &["a segment", "overwritten"]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_close_notices_a_finished_segment_that_was_emptied_or_replaced() {
+        for fate in ["resized", "replaced"] {
+            let (dir, wal) = new_log();
+            fill(&wal, 0);
+            let (path, other) = (segment_path(&dir, 2), dir.path().join("other"));
+            if fate == "resized" {
+                fs::write(&path, []).unwrap();
+            } else {
+                fs::write(&other, vec![0; SEGMENT + PAGE]).unwrap();
+                fs::rename(&other, &path).unwrap();
+            }
+            assert_fails(wal.close(), ErrorKind::Poisoned, &["02.wal", fate]);
+        }
+    }
+
+    #[test]
+    fn nothing_is_acknowledged_from_a_next_segment_that_was_replaced_before_its_turn() {
+        let (dir, wal) = new_log();
+        wal.commit(b"first").unwrap();
+        let (path, copy) = (segment_path(&dir, 2), dir.path().join("copy"));
+        fs::copy(&path, &copy).and_then(|_| fs::rename(&copy, &path)).unwrap();
+        assert_fails(wal.commit(&payload(0, SEGMENT)), ErrorKind::Poisoned, &["replaced"]);
+    }
+
+    #[test]
     fn deleting_the_lock_file_lets_no_second_writer_in_and_the_first_goes_on() {
         let (dir, wal) = new_log();
         let mut expected = fill(&wal, 0);

@@ -216,7 +216,9 @@ pub(super) fn linux_blocks(
 ) -> Blocks {
     let block = Some(block).filter(|size| size.is_power_of_two());
     let guess = sector.or(block).map(|size| size.min(page).max(SMALLEST_BLOCK));
-    Platform::Linux.blocks(page, sector.max(block), align.or(guess))
+    let device = Platform::Linux.blocks(page, sector, align.or(guess));
+    let physical = device.physical.max(block.unwrap_or(0));
+    Blocks { physical, has_large_block: physical > device.physical, ..device }
 }
 
 /// What a sync fails to do on a system and a file system, each by its usual name.
