@@ -56,7 +56,7 @@ mod on_xfs_with_large_blocks {
     #[test]
     fn a_padded_log_with_a_smaller_page_opens_and_says_what_it_lacks() {
         let disk = Disk::new();
-        let wal = small().pad_flushes(true).open(disk.log()).unwrap();
+        let wal = small().page_size(PAGE).pad_flushes(true).open(disk.log()).unwrap();
         assert!(wal.io_mode().caveat().unwrap().contains("larger than the log's page"));
     }
 }

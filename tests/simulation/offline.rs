@@ -104,10 +104,13 @@ pub fn repair(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
     let Some((victim, at)) = world.pick_victim() else { return Ok(false) };
     // A bad header costs no record, but its file has to be replaced.
     let in_header = world.rng.u8(..3) == 0;
+    // Damage before a checkpoint costs the slots their records, which the model does not follow.
+    let block = Lsn::from(at - at % 4096);
+    let is_past_checkpoint = world.model.maybe_stored().all(|stored| stored.checkpoint <= block);
     let (least, most) = if in_header {
         world.flip_header(at);
         (world.model.durable, None)
-    } else if world.rng.bool() && world.model.stored.first() <= (at - at % 4096).into() {
+    } else if world.rng.bool() && is_past_checkpoint {
         let start = world.spoil(at)?;
         (start, Some(victim.lsn))
     } else {
