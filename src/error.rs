@@ -1,6 +1,7 @@
 //! The one error type. An error says what failed, where, and what can be done about it.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -235,6 +236,24 @@ impl From<Error> for io::Error {
             ErrorKind::Poisoned | ErrorKind::Closed => io::ErrorKind::Other,
         };
         io::Error::new(kind, error)
+    }
+}
+
+/// Here, so that `lsn` needs nothing of this module.
+impl FromStr for Lsn {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Lsn, Error> {
+        let digits = text.trim().to_ascii_lowercase();
+        match digits.strip_prefix("0x") {
+            Some(hex) => u64::from_str_radix(hex, 16),
+            None => digits.parse(),
+        }
+        .map(Lsn::from)
+        .map_err(|_| {
+            let message = format!("{text:?} is not an LSN; write it as 0x1000018 or in decimal");
+            Error::new(ErrorKind::InvalidLsn, message)
+        })
     }
 }
 

@@ -19,7 +19,7 @@ use std::fmt;
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::{Error, Result};
-use crate::format::control::History;
+use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, Survey};
 pub use crate::maintain::{Status, Verified};

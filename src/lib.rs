@@ -71,6 +71,7 @@ mod maintain;
 pub mod offline;
 mod options;
 mod read;
+mod runtime;
 #[cfg(feature = "sim")]
 #[path = "vfs/sim/mod.rs"]
 pub mod sim;
@@ -78,12 +79,11 @@ mod stats;
 mod store;
 pub mod sync;
 pub mod vfs;
-mod wait;
 mod wal;
 mod write;
 
 pub use error::{Error, ErrorKind, Result};
-pub use format::control::History;
+pub use format::history::History;
 pub use lsn::Lsn;
 pub use maintain::{FinishedSegment, FinishedSegments};
 pub use options::Options;

@@ -1,9 +1,6 @@
 //! Positions in the log, and the only arithmetic that is done on them.
 
 use std::fmt;
-use std::str::FromStr;
-
-use crate::error::{Error, ErrorKind};
 
 /// A log sequence number: a boundary between two records.
 ///
@@ -77,22 +74,5 @@ impl fmt::Display for Lsn {
 impl fmt::Debug for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Lsn({self})")
-    }
-}
-
-impl FromStr for Lsn {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Lsn, Error> {
-        let digits = text.trim().to_ascii_lowercase();
-        match digits.strip_prefix("0x") {
-            Some(hex) => u64::from_str_radix(hex, 16),
-            None => digits.parse(),
-        }
-        .map(Lsn)
-        .map_err(|_| {
-            let message = format!("{text:?} is not an LSN; write it as 0x1000018 or in decimal");
-            Error::new(ErrorKind::InvalidLsn, message)
-        })
     }
 }

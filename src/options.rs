@@ -10,10 +10,9 @@ use crate::lsn::Lsn;
 use crate::store::DirectIo;
 use crate::sync::{Method, SyncMethod};
 use crate::vfs::{Dir, OsVfs, Vfs};
-use crate::wal::Wal;
 use crate::write::{CommitDelay, DEFAULT_PAGE_SIZE, Settings};
 
-/// A builder for opening a [`Wal`] with other than the default settings.
+/// A builder for opening a [`Wal`](crate::Wal) with other than the default settings.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -34,7 +33,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults, which [`Wal::open`] uses.
+    /// The defaults, which [`Wal::open`](crate::Wal::open) uses.
     pub fn new() -> Options {
         let settings = Settings {
             create: true,
@@ -144,17 +143,9 @@ impl Options {
         self
     }
 
-    /// Opens the log in `dir`, creating or recovering it.
-    ///
-    /// # Errors
-    /// Those of [`Wal::open`], and these, none of which changes a log:
-    /// - [`InvalidOptions`](ErrorKind::InvalidOptions) for a value outside its stated range.
-    /// - [`Unsupported`](ErrorKind::Unsupported) if the sync method, required direct I/O or
-    ///   padding cannot work here.
-    /// - [`NotFound`](ErrorKind::NotFound) if there is no log and none may be created.
-    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
-        self.check()?;
-        Wal::start(Dir::new(self.vfs.clone(), dir.as_ref()), &self.settings)
+    /// The directory on the chosen file system, and the settings once they have passed their checks.
+    pub(crate) fn resolve(&self, dir: &Path) -> Result<(Dir, &Settings)> {
+        self.check().map(|()| (Dir::new(self.vfs.clone(), dir), &self.settings))
     }
 
     fn check(&self) -> Result<()> {

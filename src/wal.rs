@@ -10,17 +10,16 @@ use parking_lot::Mutex;
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
-use crate::format::control::History;
+use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments};
 use crate::options::Options;
 use crate::read::{Bookmark, Reader};
+use crate::runtime::Join;
 use crate::stats::Stats;
 use crate::store::{Checkpoint, Slot};
 use crate::sync::Guarantee;
-use crate::vfs::Dir;
-use crate::wait::Join;
-use crate::write::{self, Appended, Batch, Flush, Log, Recovery, Settings};
+use crate::write::{self, Appended, Batch, Flush, Log, Recovery};
 
 /// An open write-ahead log. Share it between threads by reference or in an [`Arc`].
 ///
@@ -42,6 +41,22 @@ enum Lifecycle {
     Closed(Result<()>),
 }
 
+impl Options {
+    /// Opens the log in `dir`, creating or recovering it.
+    ///
+    /// # Errors
+    /// Those of [`Wal::open`], and these, none of which changes a log:
+    /// - [`InvalidOptions`] for a value outside its stated range.
+    /// - [`Unsupported`] if the sync method, required direct I/O or
+    ///   padding cannot work here.
+    /// - [`NotFound`] if there is no log and none may be created.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
+        let (dir, settings) = self.resolve(dir.as_ref())?;
+        let (log, tasks, recovery) = write::start(dir, settings)?;
+        Ok(Wal { log, recovery, lifecycle: Mutex::new(Lifecycle::Running(tasks)) })
+    }
+}
+
 impl Wal {
     /// Opens the log in `dir` with the default [`Options`], creating or recovering it.
     ///
@@ -58,11 +73,6 @@ impl Wal {
     /// - [`Io`] for anything else, such as `dir` being a file.
     pub fn open(dir: impl AsRef<Path>) -> Result<Wal> {
         Options::new().open(dir)
-    }
-
-    pub(crate) fn start(dir: Dir, settings: &Settings) -> Result<Wal> {
-        let (log, tasks, recovery) = write::start(dir, settings)?;
-        Ok(Wal { log, recovery, lifecycle: Mutex::new(Lifecycle::Running(tasks)) })
     }
 
     #[inline]

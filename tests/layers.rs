@@ -12,7 +12,7 @@ const LEVELS: [&[&str]; 10] = [
     &["store"],
     &["sync"],
     &["vfs", "sim"],
-    &["wait"],
+    &["runtime"],
     &["format"],
     &["stats", "events", "error", "lsn"],
 ];

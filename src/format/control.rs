@@ -3,13 +3,13 @@
 //! A decoded copy always has `first <= checkpoint <= mark`, inside the segments that it names.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::history::History;
 use super::record::Epoch;
 use super::segment::{Layout, RawLayout, SegmentNo};
-use super::{Flaw, Le32, Le64, Novelty, SEALED_SIZE, seal, unseal};
+use super::{CHECKSUMMED_SIZE, Flaw, Le32, Le64, Novelty, decode_block, encode_block};
 use crate::lsn::Lsn;
 
 pub const MAX_NOTE: usize = 256;
@@ -21,34 +21,8 @@ pub const COPY_OFFSETS: [u64; 2] = [0, 64 << 10];
 
 const MAGIC: [u8; 8] = *b"pagewalC";
 
-/// Identifies one line of a log's descent. Within a history an LSN means the same record, unless
-/// the disk loses what was durable; a [`Bookmark`](crate::Bookmark) tells of that too.
-///
-/// A restart keeps it. Truncation, repair, restore and the first writable open of a backup each
-/// choose a new random one. It converts to and from `u64` for storing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct History(u64);
-
-impl From<u64> for History {
-    fn from(value: u64) -> History {
-        History(value)
-    }
-}
-
-impl From<History> for u64 {
-    fn from(history: History) -> u64 {
-        history.0
-    }
-}
-
-impl fmt::Display for History {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum LogState {
     /// Being written, or crashed: there may be records past the mark.
     Open = 1,
     /// The mark is the end.
@@ -61,7 +35,7 @@ pub enum State {
 pub struct Control {
     pub layout: Layout,
     pub history: History,
-    pub state: State,
+    pub state: LogState,
     pub epoch: Epoch,
     /// Everything below is durable behind a real barrier. Always a batch end.
     pub mark: Lsn,
@@ -101,12 +75,12 @@ struct Raw {
 }
 
 impl Control {
-    /// A log with no record and no segment, whose stream is to start at `start`.
+    /// A log with no record and no segment, which is to start at `start`.
     pub fn empty(layout: Layout, history: History, epoch: u32, start: Lsn) -> Control {
         Control {
             layout,
             history,
-            state: State::Closed,
+            state: LogState::Closed,
             epoch: Epoch { number: epoch, start, pad_unit: 1 },
             mark: start,
             highest: layout.segment_before(start),
@@ -135,7 +109,7 @@ impl Control {
         self.layout.end_of(self.highest)
     }
 
-    pub fn encode(&self, sequence: u64) -> [u8; SEALED_SIZE] {
+    pub fn encode(&self, sequence: u64) -> [u8; CHECKSUMMED_SIZE] {
         debug_assert!(self.is_consistent(), "{self:?}");
         let mut raw = Raw {
             layout: RawLayout::new(&self.layout),
@@ -159,14 +133,14 @@ impl Control {
             slot.name_len = Le32::new(name.len() as u32);
             slot.name[..name.len()].copy_from_slice(name.as_bytes());
         }
-        seal(MAGIC, &raw)
+        encode_block(MAGIC, &raw)
     }
 
     /// Gives the copy's sequence number too.
-    pub fn decode(block: &[u8; SEALED_SIZE]) -> Result<(u64, Control), Flaw> {
+    pub fn decode(block: &[u8; CHECKSUMMED_SIZE]) -> Result<(u64, Control), Flaw> {
         const IMPOSSIBLE: Flaw = Flaw::Invalid("the control file holds impossible values");
-        let raw: &Raw = unseal(MAGIC, block, "the control file fails its checksum")?;
-        let state = [State::Open, State::Closed, State::Backup]
+        let raw: &Raw = decode_block(MAGIC, block, "the control file fails its checksum")?;
+        let state = [LogState::Open, LogState::Closed, LogState::Backup]
             .into_iter()
             .find(|&state| state as u32 == raw.state.get())
             .ok_or(Flaw::Unknown(Novelty::Feature))?;

@@ -4,6 +4,7 @@
 
 pub mod control;
 pub mod crc;
+pub mod history;
 pub mod record;
 pub mod segment;
 
@@ -79,11 +80,11 @@ struct Preamble {
 }
 
 /// The size of a segment header and of a control copy.
-pub const SEALED_SIZE: usize = 4096;
+pub const CHECKSUMMED_SIZE: usize = 4096;
 
 /// Lays `body` out behind a preamble, in a zero-filled and checksummed block.
-fn seal(magic: [u8; 8], body: &impl Pod) -> [u8; SEALED_SIZE] {
-    let mut block = [0; SEALED_SIZE];
+fn encode_block(magic: [u8; 8], body: &impl Pod) -> [u8; CHECKSUMMED_SIZE] {
+    let mut block = [0; CHECKSUMMED_SIZE];
     let preamble = Preamble { magic, checksum: Le32::zeroed(), version: Le32::new(VERSION) };
     let (front, rest) = block.split_at_mut(size_of::<Preamble>());
     front.copy_from_slice(bytemuck::bytes_of(&preamble));
@@ -93,14 +94,14 @@ fn seal(magic: [u8; 8], body: &impl Pod) -> [u8; SEALED_SIZE] {
     block
 }
 
-fn block_checksum(block: &[u8; SEALED_SIZE]) -> u32 {
+fn block_checksum(block: &[u8; CHECKSUMMED_SIZE]) -> u32 {
     crc::of(&block[memoffset::span_of!(Preamble, checksum).end..])
 }
 
-/// The inverse of [`seal`]. The checksum is judged first: a flipped bit is not a new version.
-fn unseal<'a, T: Pod>(
+/// The inverse of [`encode_block`]. The checksum is judged first: a flipped bit is not a new version.
+fn decode_block<'a, T: Pod>(
     magic: [u8; 8],
-    block: &'a [u8; SEALED_SIZE],
+    block: &'a [u8; CHECKSUMMED_SIZE],
     problem: &'static str,
 ) -> Result<&'a T, Flaw> {
     let (front, rest) = block.split_at(size_of::<Preamble>());

@@ -14,8 +14,9 @@ pub const MAX_PAYLOAD: usize = 1 << 30;
 
 const DATA: u32 = 1;
 const PADDING: u32 = 2;
-const CONTINUED: u32 = 1 << 8;
-const CONTINUES: u32 = 1 << 9;
+/// Flags that place a record in its batch.
+const NOT_LAST: u32 = 1 << 8;
+const NOT_FIRST: u32 = 1 << 9;
 const NO_CLAIM: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,17 +41,17 @@ impl Tag {
     #[inline]
     pub fn data(starts_batch: bool, ends_batch: bool) -> Tag {
         let flag = |unset, flag| if unset { 0 } else { flag };
-        Tag(DATA | flag(starts_batch, CONTINUES) | flag(ends_batch, CONTINUED))
+        Tag(DATA | flag(starts_batch, NOT_FIRST) | flag(ends_batch, NOT_LAST))
     }
 
     #[inline]
     pub fn starts_batch(self) -> bool {
-        self.0 & CONTINUES == 0
+        self.0 & NOT_FIRST == 0
     }
 
     #[inline]
     pub fn ends_batch(self) -> bool {
-        self.0 & CONTINUED == 0
+        self.0 & NOT_LAST == 0
     }
 }
 
@@ -81,13 +82,13 @@ impl Header {
 
 /// Encodes and checks the record headers of one log.
 #[derive(Clone, Copy, Debug)]
-pub struct Codec {
+pub struct HeaderFormat {
     id_crc: u32,
 }
 
-impl Codec {
-    pub fn new(log_id: u64) -> Codec {
-        Codec { id_crc: crc::of(&log_id.to_le_bytes()) }
+impl HeaderFormat {
+    pub fn new(log_id: u64) -> HeaderFormat {
+        HeaderFormat { id_crc: crc::of(&log_id.to_le_bytes()) }
     }
 
     #[inline(always)]
@@ -125,7 +126,7 @@ impl Codec {
             return Err(Flaw::Invalid("a record header fails its checksum"));
         }
         let tag = raw.tag.get();
-        let known = tag == PADDING || tag & !(CONTINUED | CONTINUES) == DATA;
+        let known = tag == PADDING || tag & !(NOT_LAST | NOT_FIRST) == DATA;
         if !known || raw.len.get() as usize > MAX_PAYLOAD {
             return Err(Flaw::Unknown(Novelty::Feature));
         }
@@ -172,7 +173,7 @@ mod tests {
 
     #[test]
     fn a_lag_that_does_not_fit_claims_nothing() {
-        let (codec, lsn) = (Codec::new(7), Lsn::from(1 << 40));
+        let (codec, lsn) = (HeaderFormat::new(7), Lsn::from(1 << 40));
         for (lag, kept) in [(0, true), (0xffff_fffe, true), (0xffff_ffff, false), (1 << 32, false)]
         {
             let claim = lsn.minus(lag);

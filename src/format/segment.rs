@@ -4,15 +4,15 @@ use std::ffi::OsStr;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::control::History;
-use super::{Flaw, Le32, Le64, Novelty, SEALED_SIZE, seal, unseal};
+use super::history::History;
+use super::{CHECKSUMMED_SIZE, Flaw, Le32, Le64, Novelty, decode_block, encode_block};
 use crate::lsn::Lsn;
 
 const MAGIC: [u8; 8] = *b"pagewalS";
 const SUFFIX: &str = ".wal";
 const ARCHIVED: u32 = 1;
 
-/// Segment `n` holds the stream from `n * segment_size`. A log starts in segment 1.
+/// Segment `n` holds the log from `n * segment_size`. A log starts in segment 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SegmentNo(pub(super) u64);
 
@@ -80,7 +80,7 @@ impl Layout {
         SegmentNo(u64::from(lsn) / self.segment_size)
     }
 
-    /// The last segment that a stream ending at `end` reaches into.
+    /// The last segment that a log ending at `end` reaches into.
     pub fn segment_before(&self, end: Lsn) -> SegmentNo {
         self.segment_of(end.minus(1))
     }
@@ -164,7 +164,7 @@ struct Raw {
 }
 
 impl SegmentHeader {
-    pub fn encode(&self) -> [u8; SEALED_SIZE] {
+    pub fn encode(&self) -> [u8; CHECKSUMMED_SIZE] {
         let layout = RawLayout::new(&self.layout);
         let mut raw = Raw { layout, number: Le64::new(self.number.0), ..Raw::zeroed() };
         if let Some(stamp) = self.stamp {
@@ -173,16 +173,16 @@ impl SegmentHeader {
             raw.history = Le64::new(stamp.history);
             raw.first = Le64::new(stamp.first);
         }
-        seal(MAGIC, &raw)
+        encode_block(MAGIC, &raw)
     }
 
     /// Whether `block` can be the first bytes of a header, or none of them, and then zeros.
-    pub fn could_start(block: &[u8; SEALED_SIZE]) -> bool {
+    pub fn could_start(block: &[u8; CHECKSUMMED_SIZE]) -> bool {
         MAGIC.iter().zip(block).all(|(magic, byte)| byte == magic || *byte == 0)
     }
 
-    pub fn decode(block: &[u8; SEALED_SIZE]) -> Result<SegmentHeader, Flaw> {
-        let raw: &Raw = unseal(MAGIC, block, "a segment header fails its checksum")?;
+    pub fn decode(block: &[u8; CHECKSUMMED_SIZE]) -> Result<SegmentHeader, Flaw> {
+        let raw: &Raw = decode_block(MAGIC, block, "a segment header fails its checksum")?;
         let (layout, number) = (raw.layout.get()?, SegmentNo(raw.number.get()));
         let stamp = match raw.flags.get() {
             0 => None,

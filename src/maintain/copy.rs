@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Survey;
 use super::cut::pull_back;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, State};
+use crate::format::control::{Control, LogState};
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
 use crate::store::{self, Draft, Listing, Lock, Segments, Store};
@@ -89,7 +89,7 @@ fn has_same_records(from: &Arc<Segments>, to: &Dir, control: &Control) -> Result
 }
 
 fn backup_of(source: &Control, end: Lsn) -> Control {
-    let mut control = Control { state: State::Backup, mark: end, ..source.clone() };
+    let mut control = Control { state: LogState::Backup, mark: end, ..source.clone() };
     control.highest = control.layout.segment_before(end);
     control.epoch.start = control.epoch.start.min(end);
     control

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::format::control::{Control, History, State};
+use crate::format::control::{Control, LogState};
+use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::read::{self, Verdict};
 use crate::store::{self, DirectIo, Listing, Lock, Segments, Store};
@@ -90,5 +91,5 @@ pub fn pull_back(control: &mut Control, end: Lsn, history: History) -> Result<()
     }
     control.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
     control.history = history;
-    recover::begin_epoch(control, end, control.epoch.pad_unit, State::Closed)
+    recover::begin_epoch(control, end, control.epoch.pad_unit, LogState::Closed)
 }

@@ -7,8 +7,8 @@
 use std::io;
 
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::format::SEALED_SIZE;
-use crate::format::control::History;
+use crate::format::CHECKSUMMED_SIZE;
+use crate::format::history::History;
 use crate::format::segment::{SegmentHeader, SegmentNo};
 use crate::store::{self, Listing, Segments};
 use crate::vfs::{AlignedBuf, Dir, File, OpenMode, transfer};
@@ -114,7 +114,7 @@ impl<'a> Intake<'a> {
         };
 
         // The stamp may rightly differ, so all that a header cut short can show is its magic.
-        let mut head = [0; SEALED_SIZE];
+        let mut head = [0; CHECKSUMMED_SIZE];
         read(&mut head, 0)?;
         let mut first_difference = (!self.is_own(number)?).then_some(0);
         let is_sound = match SegmentHeader::decode(&head) {

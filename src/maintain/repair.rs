@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::cut::{Closed, pull_back};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, State};
+use crate::format::control::{Control, LogState};
 use crate::format::record::HEADER_BYTES;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
@@ -76,7 +76,7 @@ impl Repair {
         let last_file =
             log.listing.segments.last().map_or(control.highest, |&last| last.max(control.highest));
         let files_end = control.layout.end_of(last_file);
-        let limit = if control.state == State::Open { files_end } else { control.mark };
+        let limit = if control.state == LogState::Open { files_end } else { control.mark };
         if end == control.mark {
             end = read::whole_until(&salvage, control.epoch, end..limit)?;
         }
@@ -128,7 +128,7 @@ impl Repair {
             true => end.max(start.plus(self.salvage.block)),
             false => end,
         };
-        if control.state == State::Open { starts.fold(self.kept.end, extend) } else { Lsn::ZERO }
+        if control.state == LogState::Open { starts.fold(self.kept.end, extend) } else { Lsn::ZERO }
     }
 
     /// How far into `range` records of the current epoch or a later one can be made out.

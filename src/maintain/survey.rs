@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, State};
+use crate::format::control::{Control, LogState};
 use crate::format::record::Epoch;
 use crate::format::segment::{SegmentNo, Stamp};
 use crate::lsn::Lsn;
@@ -111,7 +111,7 @@ impl Survey {
                 _ => (verdict, None),
             },
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                let limit = if control.state == State::Open {
+                let limit = if control.state == LogState::Open {
                     control.prepared_end()
                 } else {
                     control.mark
@@ -123,9 +123,9 @@ impl Survey {
             Err(error) => return Err(error),
         };
         let status = match control.state {
-            State::Open => Status::Open,
-            State::Closed => Status::Closed,
-            State::Backup => Status::Backup,
+            LogState::Open => Status::Open,
+            LogState::Closed => Status::Closed,
+            LogState::Backup => Status::Backup,
         };
         Ok(Survey {
             segments,

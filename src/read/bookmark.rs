@@ -2,7 +2,7 @@
 
 use super::scanner::{Scanner, Stop};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::History;
+use crate::format::history::History;
 use crate::format::record::{Epoch, Header};
 use crate::format::{Flaw, crc};
 use crate::lsn::Lsn;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::scanner::Scanner;
 use super::verdict::whole_until;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, State};
+use crate::format::control::{Control, LogState};
 use crate::format::record::Epoch;
 use crate::lsn::Lsn;
+use crate::runtime::Event;
 use crate::store::{self, Segments};
-use crate::wait::Event;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -35,7 +35,7 @@ pub fn wait_for_more(scanner: &Scanner, timeout: Duration) -> Result<Option<Lsn>
     loop {
         let control = current_control(segments, epoch, from)?;
         let mut end = control.mark;
-        if end <= from && control.state == State::Open {
+        if end <= from && control.state == LogState::Open {
             end = whole_until(segments, epoch, from..control.prepared_end())
                 .map_err(|error| current_control(segments, epoch, from).err().unwrap_or(error))?;
         }

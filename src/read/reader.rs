@@ -8,10 +8,10 @@ use super::bookmark::{Bookmark, Trail};
 use super::outside;
 use super::scanner::{Scanner, Stop};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::History;
+use crate::format::history::History;
 use crate::format::record::{Header, Tag};
 use crate::lsn::Lsn;
-use crate::wait::{Place, Watch};
+use crate::runtime::{Place, Watch};
 
 /// One record, borrowed from its [`Reader`].
 #[derive(Clone, Copy, Debug)]

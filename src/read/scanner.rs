@@ -6,7 +6,7 @@ use memchr::{memchr2_iter, memmem};
 
 use super::window::Window;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::record::{Codec, EPOCH_OFFSET, Epoch, HEADER_BYTES, HEADER_SIZE, Header};
+use crate::format::record::{EPOCH_OFFSET, Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat};
 use crate::format::{Flaw, crc};
 use crate::lsn::Lsn;
 use crate::store::Segments;
@@ -35,7 +35,7 @@ impl From<Error> for Stop {
 
 pub struct Scanner {
     window: Window,
-    codec: Codec,
+    codec: HeaderFormat,
     epoch: Epoch,
     previous_epoch: u32,
     position: Lsn,
@@ -43,7 +43,7 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new(segments: Arc<Segments>, epoch: Epoch, position: Lsn) -> Scanner {
-        let codec = Codec::new(segments.layout.log_id);
+        let codec = HeaderFormat::new(segments.layout.log_id);
         Scanner { window: Window::new(segments), codec, epoch, previous_epoch: 0, position }
     }
 

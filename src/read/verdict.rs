@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::scanner::{Scanner, Stop};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Flaw;
-use crate::format::control::{Control, State};
+use crate::format::control::{Control, LogState};
 use crate::format::record::{Epoch, HEADER_BYTES};
 use crate::lsn::Lsn;
 use crate::store::{Listing, Segments};
@@ -39,7 +39,7 @@ impl Verdict {
 
 pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
     let mut verdict = Verdict::at(control.mark);
-    if control.state != State::Open {
+    if control.state != LogState::Open {
         return Ok(verdict);
     }
     let (limit, pad_unit) = (control.prepared_end(), control.epoch.pad_unit);

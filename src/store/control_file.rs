@@ -7,7 +7,7 @@ use std::path::Path;
 use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::{COPY_OFFSETS, Control};
-use crate::format::{Flaw, SEALED_SIZE};
+use crate::format::{CHECKSUMMED_SIZE, Flaw};
 use crate::vfs::{Dir, File, Identity, OpenMode, SyncKind, transfer};
 
 pub const NAME: &str = "control";
@@ -37,9 +37,9 @@ struct Copies {
 /// Writes a whole control file under the name `draft`.
 pub fn write_draft(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
     // Written in full, so that no later update needs space.
-    let mut bytes = vec![0; COPY_OFFSETS[1] as usize + SEALED_SIZE];
+    let mut bytes = vec![0; COPY_OFFSETS[1] as usize + CHECKSUMMED_SIZE];
     for (sequence, offset) in (1..).zip(COPY_OFFSETS) {
-        bytes[offset as usize..][..SEALED_SIZE].copy_from_slice(&control.encode(sequence));
+        bytes[offset as usize..][..CHECKSUMMED_SIZE].copy_from_slice(&control.encode(sequence));
     }
     let file = dir.open(draft, OpenMode::CREATE)?;
     write_synced(&*file, &dir.join(draft), &bytes, 0, SyncKind::Full)
@@ -157,7 +157,7 @@ fn read(file: &dyn File, path: &Path) -> Result<(Copies, Control)> {
     };
     let mut damage = None;
     let mut copy = |offset| {
-        let mut block = [0; SEALED_SIZE];
+        let mut block = [0; CHECKSUMMED_SIZE];
         let decoded = match read(&mut block, offset) {
             Ok(()) => Control::decode(&block),
             Err(error) if unreadable::is_suspect(&error) => {

@@ -6,7 +6,7 @@ use super::{CONTROL, Segments};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::COPY_OFFSETS;
 use crate::format::segment::{SegmentHeader, SegmentNo, Stamp};
-use crate::format::{SEALED_SIZE, crc};
+use crate::format::{CHECKSUMMED_SIZE, crc};
 use crate::lsn::Lsn;
 use crate::vfs::{AlignedBuf, Dir, OpenMode, SyncKind, transfer};
 
@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
     ) -> Result<Draft<'a>> {
         let layout = from.layout;
         let mut page = vec![0; layout.page_size as usize];
-        page[..SEALED_SIZE].copy_from_slice(&SegmentHeader { layout, number, stamp }.encode());
+        page[..CHECKSUMMED_SIZE].copy_from_slice(&SegmentHeader { layout, number, stamp }.encode());
         Draft::write(
             (to, number.file_name()),
             &page,
@@ -94,7 +94,9 @@ impl<'a> Draft<'a> {
         Draft::write((to, CONTROL.to_owned()), &[], (size, 1), |offset, piece| {
             let Err(failure) = read(piece, offset) else { return Ok(()) };
             let mut outcome = Err(failure);
-            for (at, block) in (offset..).step_by(SEALED_SIZE).zip(piece.chunks_mut(SEALED_SIZE)) {
+            for (at, block) in
+                (offset..).step_by(CHECKSUMMED_SIZE).zip(piece.chunks_mut(CHECKSUMMED_SIZE))
+            {
                 match read_again(&mut read, (block, at), COPY_OFFSETS) {
                     Err(error) if error.is_unreadable() => {
                         block.fill(0);
@@ -110,10 +112,10 @@ impl<'a> Draft<'a> {
     /// Checks that a draft of a segment reads back as it was written, from the device if possible.
     pub fn read_back(self) -> Result<Draft<'a>> {
         let path = self.dir.join(&draft_name(&self.name));
-        let mut buffer = AlignedBuf::new(self.size.min(PIECE) as usize, SEALED_SIZE as u64)?;
+        let mut buffer = AlignedBuf::new(self.size.min(PIECE) as usize, CHECKSUMMED_SIZE as u64)?;
         let mut checksum_of = |direct| {
             let file = self.dir.vfs().open(&path, OpenMode { direct, ..OpenMode::READ })?;
-            let align = if direct { SEALED_SIZE as u64 } else { 1 };
+            let align = if direct { CHECKSUMMED_SIZE as u64 } else { 1 };
             (0..self.size).step_by(PIECE as usize).try_fold(0, |checksum, offset| {
                 let piece = &mut buffer[..(self.size - offset).min(PIECE) as usize];
                 transfer::read_all(&*file, piece, offset, align)?;

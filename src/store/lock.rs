@@ -6,8 +6,8 @@
 use std::any::Any;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Process;
 use crate::vfs::{Blocks, Dir};
-use crate::wait::Process;
 
 pub const LOCK: &str = "lock";
 

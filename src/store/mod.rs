@@ -27,8 +27,8 @@ pub use supply::{Fill, Prepared, Shortage, Supply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::Control;
 use crate::format::segment::SegmentNo;
+use crate::runtime::Process;
 use crate::vfs::{Dir, OpenMode};
-use crate::wait::Process;
 
 /// The log's files in a directory. Any others are left alone.
 #[derive(Default)]

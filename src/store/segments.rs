@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::events::event;
-use crate::format::SEALED_SIZE;
+use crate::format::CHECKSUMMED_SIZE;
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo, Stamp};
 use crate::lsn::Lsn;
+use crate::runtime::primitives::AtomicLsn;
 use crate::vfs::{AlignedBuf, Blocks, Dir, File, OpenMode, SyncKind, transfer};
-use crate::wait::primitives::AtomicLsn;
 
 const MIN_BLOCK: u64 = 4096;
 const CACHED_FILES: usize = 8;
@@ -199,8 +199,8 @@ impl Segments {
         }
         let mut block = AlignedBuf::new(self.block as usize, self.block)?;
         self.read_at(&mut handle, &mut block, 0)?;
-        let sealed = block.first_chunk::<SEALED_SIZE>().expect("a block holds a header");
-        let error = match SegmentHeader::decode(sealed) {
+        let head = block.first_chunk::<CHECKSUMMED_SIZE>().expect("a block holds a header");
+        let error = match SegmentHeader::decode(head) {
             Ok(header) if header.layout != self.layout => {
                 Error::damaged("a segment belongs to another log")
             }
@@ -396,7 +396,7 @@ impl Segments {
 
 /// The header of a segment whose log is not known yet.
 pub fn read_header(dir: &Dir, number: SegmentNo) -> Result<SegmentHeader> {
-    let (name, mut block) = (number.file_name(), [0; SEALED_SIZE]);
+    let (name, mut block) = (number.file_name(), [0; CHECKSUMMED_SIZE]);
     let path = dir.join(&name);
     match transfer::read_all(&*dir.open(&name, OpenMode::READ)?, &mut block, 0, 1) {
         // What a short file lacks stays zero, and fails the checksum or the check of its size.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Handle, Listing, Segments};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::format::SEALED_SIZE;
+use crate::format::CHECKSUMMED_SIZE;
 use crate::format::control::Control;
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
@@ -206,7 +206,7 @@ impl Supply {
         } else {
             grow(&self.segments, &mut handle, fill)?;
         }
-        seal(&self.segments, &mut handle)?;
+        write_header(&self.segments, &mut handle)?;
         let Counters { segments_created, segments_recycled, .. } = &*self.counters;
         (if recycled { segments_recycled } else { segments_created }).add(1);
         Ok(())
@@ -228,10 +228,10 @@ fn grow(segments: &Segments, handle: &mut Handle, fill: Fill) -> Result<()> {
 }
 
 /// Writes the header page and makes the whole file durable.
-fn seal(segments: &Segments, handle: &mut Handle) -> Result<()> {
+fn write_header(segments: &Segments, handle: &mut Handle) -> Result<()> {
     let header = SegmentHeader { layout: segments.layout, number: handle.number, stamp: None };
     let mut page = AlignedBuf::new(segments.layout.page_size as usize, segments.block)?;
-    page[..SEALED_SIZE].copy_from_slice(&header.encode());
+    page[..CHECKSUMMED_SIZE].copy_from_slice(&header.encode());
     segments.write_at(handle, [&page], 0)?;
     segments.sync(handle, SyncKind::Full)
 }

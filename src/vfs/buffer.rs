@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::os;
 use crate::error::{Error, Result};
-use crate::wait::Process;
+use crate::runtime::Process;
 
 const HUGE_PAGE: usize = 2 << 20;
 

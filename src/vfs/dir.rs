@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Blocks, File, Identity, OpenMode, OsVfs, Vfs};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::wait::Scheduler;
+use crate::runtime::Scheduler;
 
 /// A directory and the file system that it is on.
 ///

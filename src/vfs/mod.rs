@@ -21,7 +21,7 @@ pub use dir::Dir;
 pub use os::OsVfs;
 pub(crate) use os::{PLATFORM, Platform, is_out_of_descriptors};
 
-use crate::wait::{Scheduler, Threads};
+use crate::runtime::{Scheduler, Threads};
 
 /// A file system. Every method fails as its system call would.
 #[allow(clippy::missing_errors_doc)]

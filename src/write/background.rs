@@ -14,7 +14,7 @@ use super::group::Urgency;
 use super::writer::Writer;
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::wait::{Event, Moment, Next, Task};
+use crate::runtime::{Event, Moment, Next, Task};
 
 /// The log is idle after this long without an append. Noticing takes as long again at most.
 const IDLE: Duration = Duration::from_millis(400);

@@ -13,9 +13,9 @@ use super::Log;
 use crate::error::Result;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
+use crate::runtime::Event;
 use crate::store::{Handle, Shortage};
 use crate::vfs::{OpenMode, is_out_of_descriptors};
-use crate::wait::Event;
 
 /// How long the writer waits for a file, when appends got more than a segment ahead of it.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -15,7 +15,7 @@ use super::ring::Refusal;
 use super::{Appended, Batch, Log};
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::wait::Place;
+use crate::runtime::Place;
 
 /// A flush in progress, from [`Wal::flush_async`](crate::Wal::flush_async).
 ///

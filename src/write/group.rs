@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::pacer::{CommitDelay, Pacer};
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::wait::Watch;
-use crate::wait::primitives::Mutex;
+use crate::runtime::Watch;
+use crate::runtime::primitives::Mutex;
 
 /// The log, as a leader sees it.
 pub trait Rounds {

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::Log;
 use crate::error::Result;
 use crate::lsn::Lsn;
+use crate::runtime::{Event, Moment, Next, Task};
 use crate::store::{Fill, Shortage, Supply};
-use crate::wait::{Event, Moment, Next, Task};
 
 /// With this many bytes to a flush, zero-filling costs more than the journal commits it saves.
 const BULK_BYTES_PER_FLUSH: u64 = 512 << 10;

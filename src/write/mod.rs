@@ -36,15 +36,15 @@ pub use recover::Recovery;
 pub use start::{DEFAULT_PAGE_SIZE, Settings, start};
 
 use crate::error::{Error, Result};
-use crate::format::control::{Control, State};
-use crate::format::record::{Codec, Epoch};
+use crate::format::control::{Control, LogState};
+use crate::format::record::{Epoch, HeaderFormat};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
+use crate::runtime::primitives::AtomicLsn;
+use crate::runtime::{Event, Join, Process, Wakers, Watch};
 use crate::stats::{Counters, Stats};
 use crate::store::{Segments, Store, UpdateError};
 use crate::sync::SyncMethod;
-use crate::wait::primitives::AtomicLsn;
-use crate::wait::{Event, Join, Process, Wakers, Watch};
 
 /// An open log: what its callers and its two background tasks share.
 ///
@@ -90,7 +90,7 @@ pub struct Log {
     pub caveat: Option<&'static str>,
     /// Whether `method` is durable. If not, records claim nothing.
     durable: bool,
-    codec: Codec,
+    codec: HeaderFormat,
     epoch: Epoch,
     /// The most bytes that one batch may take in the stream.
     max_batch: u64,
@@ -159,7 +159,7 @@ impl Log {
         let closed =
             flushed.and_then(|()| self.check_all_files(Lsn::ZERO, usize::MAX)).and_then(|()| {
                 self.update_control(|control| {
-                    control.state = State::Closed;
+                    control.state = LogState::Closed;
                     Ok(())
                 })
             });

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::wait::Moment;
+use crate::runtime::Moment;
 
 /// One stalled sync must not make later groups wait for as long.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, State};
+use crate::format::control::{Control, LogState};
 use crate::format::record::Epoch;
 use crate::lsn::Lsn;
 use crate::read::{Verdict, judge, records_past_highest, whole_until};
@@ -124,7 +124,12 @@ fn write_piece(segments: &Segments, mut from: Lsn, to: Lsn, end: Lsn) -> Result<
 }
 
 /// Fences off everything past `start`, without erasing it.
-pub fn begin_epoch(control: &mut Control, start: Lsn, pad_unit: u64, state: State) -> Result<()> {
+pub fn begin_epoch(
+    control: &mut Control,
+    start: Lsn,
+    pad_unit: u64,
+    state: LogState,
+) -> Result<()> {
     let number = control.epoch.number.checked_add(1).ok_or_else(|| {
         let message = "the log has used up its epochs; copy its records into a new one";
         Error::new(ErrorKind::Unsupported, message)

@@ -14,8 +14,8 @@ use crossbeam_utils::CachePadded;
 
 use crate::error::Result;
 use crate::lsn::Lsn;
+use crate::runtime::primitives::{AtomicLsn, AtomicU64, Shadow};
 use crate::vfs::AlignedBuf;
-use crate::wait::primitives::{AtomicLsn, AtomicU64, Shadow};
 
 const LANES: usize = if cfg!(pagewal_loom) { 2 } else { 64 };
 const FREE: u64 = u64::MAX;

@@ -19,16 +19,16 @@ use super::writer::Writer;
 use super::{CommitDelay, Log, Recovery, recover};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event;
-use crate::format::control::{Control, State};
-use crate::format::record::Codec;
+use crate::format::control::{Control, LogState};
+use crate::format::record::HeaderFormat;
 use crate::format::segment::{Layout, SegmentNo};
 use crate::lsn::Lsn;
+use crate::runtime::primitives::AtomicLsn;
+use crate::runtime::{Event, Join, Process, Scheduler, Task, Wakers, Watch};
 use crate::stats::Counters;
 use crate::store::{self, DirectIo, Fill, Listing, Lock, Prepared, Segments, Store, Supply};
 use crate::sync::SyncMethod;
 use crate::vfs::{AlignedBuf, Blocks, Dir};
-use crate::wait::primitives::AtomicLsn;
-use crate::wait::{Event, Join, Process, Scheduler, Task, Wakers, Watch};
 
 pub const DEFAULT_PAGE_SIZE: u64 = 8 << 10;
 
@@ -106,7 +106,7 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Arc<Log>, Vec<Join>, Reco
         counters,
         method: settings.sync_method.clone(),
         durable: settings.sync_method.guarantee().is_durable(),
-        codec: Codec::new(control.layout.log_id),
+        codec: HeaderFormat::new(control.layout.log_id),
         epoch: control.epoch,
         max_batch: free_bytes.saturating_sub(headroom(control.epoch.pad_unit)),
     });
@@ -173,10 +173,10 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
     let verdict = recover::settle(&segments, &found, verdict)?;
     settings.check_end(dir, verdict.end)?;
     let control = store.update(|control| {
-        if control.state == State::Backup {
+        if control.state == LogState::Backup {
             control.history = scheduler.random().into();
         }
-        recover::begin_epoch(control, verdict.end, pad_unit, State::Open)
+        recover::begin_epoch(control, verdict.end, pad_unit, LogState::Open)
     })?;
 
     // Two files are the least with which a checkpoint can make room. A full disk may deny them.
@@ -196,7 +196,7 @@ fn open(dir: &Dir, settings: &Settings, scheduler: &dyn Scheduler) -> Result<Ope
 
     let recovery = Recovery {
         created,
-        clean: found.state != State::Open,
+        clean: found.state != LogState::Open,
         end: verdict.end,
         dropped_bytes: verdict.dropped_bytes,
         dropped_records: verdict.dropped_records,

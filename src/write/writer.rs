@@ -12,8 +12,8 @@ use super::ring::Drain;
 use crate::error::{Context, Result};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
+use crate::runtime::Moment;
 use crate::vfs::{AlignedBuf, SyncKind};
-use crate::wait::Moment;
 
 pub struct Writer {
     drain: Drain,

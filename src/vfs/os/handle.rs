@@ -8,8 +8,10 @@ use std::{fs, io};
 
 use parking_lot::Mutex;
 
+use super::at::{At, patiently};
+use super::family::{self, CWD};
 use super::lock::{Lock, Sharing};
-use super::{At, CWD, family, patiently, system};
+use super::system;
 use crate::vfs::{Blocks, File, Identity, OpenMode, Vfs};
 
 #[derive(Debug)]

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use super::{At, family, patiently};
-use crate::wait::Process;
+use super::at::{At, patiently};
+use super::family;
+use crate::runtime::Process;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sharing {

@@ -4,17 +4,13 @@
 //! falls back only to a stronger one, and only if it was refused before it began.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, IoSlice};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::vfs::{AlignedBuf, Blocks, SyncKind};
+use crate::vfs::{Blocks, SyncKind};
 
-/// Slices are copied together up to the size of the default ring.
-const MOST_JOINED: usize = 8 << 20;
-/// Direct I/O is never used with a larger sector than the largest page.
-const LARGEST_SECTOR: u64 = 64 << 10;
 const SMALLEST_BLOCK: u64 = 4096;
 
 // Error numbers, spelled out so that they have their own system's value everywhere.
@@ -248,27 +244,6 @@ fn uninterrupted(mut call: impl FnMut() -> io::Result<()>) -> io::Result<()> {
             result => return result,
         }
     }
-}
-
-/// What one plain write should take of `bufs`: all of them, copied into `space`, or else the first,
-/// which makes a short write.
-pub(super) fn join<'a>(bufs: &'a [IoSlice<'_>], space: &'a mut AlignedBuf) -> &'a [u8] {
-    let first = bufs.iter().find(|buf| !buf.is_empty()).map_or(&[][..], |buf| buf);
-    let total = bufs.iter().fold(0, |total: usize, buf| total.saturating_add(buf.len()));
-    if total == first.len() || total > MOST_JOINED {
-        return first;
-    }
-    if space.len() < total {
-        let Ok(larger) = AlignedBuf::new(total.next_power_of_two(), LARGEST_SECTOR) else {
-            return first;
-        };
-        *space = larger;
-    }
-    bufs.iter().fold(0, |at, buf| {
-        space[at..][..buf.len()].copy_from_slice(buf);
-        at + buf.len()
-    });
-    &space[..total]
 }
 
 #[cfg(test)]

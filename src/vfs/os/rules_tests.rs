@@ -152,18 +152,6 @@ fn direct_io_is_offered_in_the_unit_that_each_platform_needs() {
 }
 
 #[test]
-fn slices_are_joined_into_one_aligned_write_unless_they_are_too_large() {
-    let (mut space, large) = (AlignedBuf::default(), vec![7; MOST_JOINED]);
-    let slices = [&b""[..], b"ab", b"c", b"def"].map(IoSlice::new);
-    let joined = join(&slices, &mut space);
-    assert_eq!((joined, joined.as_ptr().addr() as u64 % LARGEST_SECTOR), (&b"abcdef"[..], 0));
-    assert_eq!(join(&slices[..3], &mut space), b"abc");
-    assert_eq!(join(&slices[..2], &mut space).as_ptr(), slices[1].as_ptr());
-    assert_eq!(join(&[IoSlice::new(&large), slices[1]], &mut space).len(), MOST_JOINED);
-    assert_eq!(join(&[], &mut space), b"");
-}
-
-#[test]
 fn a_sync_that_does_not_reach_stable_storage_has_a_caveat() {
     for (system, file_system, word) in [
         ("linux", "tmpfs", "memory"),

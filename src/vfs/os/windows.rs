@@ -88,7 +88,7 @@ pub fn with_dir(
     sync: impl Fn(&File) -> io::Result<()>,
 ) -> io::Result<()> {
     // The log's parent may well be denied, and for good.
-    sync(&super::patiently(|| match open_dir(dir) {
+    sync(&PLATFORM.patiently(std::thread::sleep, || match open_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Err(error)),
         opened => opened.map(Ok),
     })??)

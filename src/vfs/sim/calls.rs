@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use super::inode::{PAGE, SECTOR};
 use super::tree::{Node, SharedInode, normal};
-use super::{Call, Fault, Op, SimDisk, State};
+use super::{Call, Fault, Machine, Op, SimDisk};
+use crate::runtime::Threads;
 use crate::vfs::{Blocks, File, Identity, OpenMode, PLATFORM, Runtime, SyncKind, Vfs};
-use crate::wait::Threads;
 
 const CALL_TIME: Duration = Duration::from_micros(100);
 
@@ -30,7 +30,7 @@ impl SimDisk {
         op: Op,
         path: &Path,
         boot: Option<u64>,
-        effect: impl FnOnce(&mut State, Option<Fault>) -> io::Result<T>,
+        effect: impl FnOnce(&mut Machine, Option<Fault>) -> io::Result<T>,
     ) -> io::Result<T> {
         let mut state = self.state.lock();
         let boot = boot.unwrap_or(state.boots);
@@ -92,7 +92,7 @@ impl SimDisk {
         &self,
         op: Op,
         path: &Path,
-        effect: impl FnOnce(&mut State, &Path) -> io::Result<T>,
+        effect: impl FnOnce(&mut Machine, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
         let path = normal(path);
         self.call(op, &path, None, |state, fault| {
@@ -105,7 +105,7 @@ impl SimDisk {
     }
 
     /// Where `path` leads from the root. In a handle, that follows its directory.
-    fn resolve(&self, state: &State, path: &Path) -> io::Result<PathBuf> {
+    fn resolve(&self, state: &Machine, path: &Path) -> io::Result<PathBuf> {
         let path = normal(path);
         let within = |(dir, id): &(PathBuf, u64)| Some((*id, path.strip_prefix(dir).ok()?));
         match self.held.as_ref().and_then(within) {
@@ -120,7 +120,7 @@ impl SimDisk {
     }
 }
 
-impl State {
+impl Machine {
     fn completes(&mut self, fault: Option<Fault>) -> bool {
         match fault {
             None => true,
@@ -262,7 +262,7 @@ impl SimFile {
     fn call<T>(
         &self,
         op: Op,
-        effect: impl FnOnce(&mut State, Option<Fault>) -> io::Result<T>,
+        effect: impl FnOnce(&mut Machine, Option<Fault>) -> io::Result<T>,
     ) -> io::Result<T> {
         if !self.mode.write && !matches!(op, Op::Read { .. }) {
             return Err(io::ErrorKind::PermissionDenied.into());
@@ -270,7 +270,7 @@ impl SimFile {
         self.disk.call(op, &self.path, Some(self.boot), effect)
     }
 
-    fn check_alignment(&self, state: &State, buf: &[u8], offset: u64) -> io::Result<()> {
+    fn check_alignment(&self, state: &Machine, buf: &[u8], offset: u64) -> io::Result<()> {
         let values = [buf.as_ptr().addr() as u64, buf.len() as u64, offset];
         if self.mode.direct && values.iter().any(|value| value % state.sector_size != 0) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "misaligned direct I/O"));

@@ -40,15 +40,15 @@ use std::{fmt, io};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use crate::runtime::{Scheduler, Steps};
 use crate::vfs::{OpenMode, SyncKind};
-use crate::wait::{Scheduler, Steps};
 use inode::SECTOR;
 use tree::{Tree, normal};
 
 /// A simulated disk. Clones share it.
 #[derive(Clone)]
 pub struct SimDisk {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Machine>>,
     /// `None` on real threads.
     steps: Option<Arc<Steps>>,
     /// In a handle: the path by which a directory was opened, and its id.
@@ -57,7 +57,7 @@ pub struct SimDisk {
 
 type Hook = Arc<dyn Fn(&Call<'_>) -> Option<Fault> + Send + Sync>;
 
-struct State {
+struct Machine {
     tree: Tree,
     rng: Rng,
     down: bool,
@@ -149,7 +149,7 @@ impl SimDisk {
     /// An empty disk for use from many threads. Logs on it use real threads and real time, so the
     /// seed fixes only the disk's own choices.
     pub fn with_threads(seed: u64) -> SimDisk {
-        let state = State {
+        let state = Machine {
             tree: Tree::new(),
             rng: Rng::with_seed(seed),
             down: false,
@@ -292,7 +292,7 @@ impl SimDisk {
     }
 }
 
-impl State {
+impl Machine {
     fn used(&self) -> u64 {
         let sizes =
             self.tree.files().map(|(_, inode)| (Arc::as_ptr(inode), inode.lock().len() as u64));

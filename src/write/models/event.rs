@@ -7,7 +7,7 @@ use std::time::Duration;
 use loom::sync::atomic::AtomicU32;
 
 use super::{check, spawn};
-use crate::wait::Event;
+use crate::runtime::Event;
 
 /// The count is relaxed, so that all ordering has to come from the event.
 #[derive(Default)]

@@ -12,7 +12,7 @@ use loom::sync::atomic::AtomicU64;
 use super::{check, spawn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lsn::Lsn;
-use crate::wait::{Event, Join, Moment, Scheduler, Task, Ticket, Watch};
+use crate::runtime::{Event, Join, Moment, Scheduler, Task, Ticket, Watch};
 use crate::write::CommitDelay;
 use crate::write::group::{Group, Rounds, Urgency};
 

@@ -8,7 +8,7 @@ use loom::thread;
 
 use super::{check, spawn};
 use crate::lsn::Lsn;
-use crate::wait::primitives::Mutex;
+use crate::runtime::primitives::Mutex;
 use crate::write::ring::{Drain, Refusal, Reservation, Ring};
 
 /// One byte short of the wrap.
