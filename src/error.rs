@@ -140,8 +140,7 @@ impl Error {
     }
 
     /// A reader knows that it was overtaken, but not where the log now starts.
-    pub(crate) fn trimmed(lsn: Lsn, first: Option<Lsn>) -> Error {
-        let first = first.map_or("its first LSN".to_owned(), |first| first.to_string());
+    pub(crate) fn trimmed(lsn: Lsn, first: Lsn) -> Error {
         let message = format!(
             "the log has been trimmed past this position; read from {first}, or hold older \
              records with a slot"

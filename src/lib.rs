@@ -62,37 +62,49 @@
 //!
 //! The package's `docs/` has a guide with a recipe for each task, the exact promises, and the format.
 
+mod append;
+mod codec;
+mod custody;
+mod engine;
 mod error;
-mod events;
+mod flush;
 mod format;
 pub mod inspect;
 mod lsn;
 mod maintain;
+#[cfg(all(test, pagewal_loom))]
+mod models;
 pub mod offline;
 mod options;
+mod progress;
 mod read;
+mod recovery;
+mod retention;
+mod ring;
 mod runtime;
 #[cfg(feature = "sim")]
 #[path = "vfs/sim/mod.rs"]
 pub mod sim;
+mod space;
 mod stats;
 mod store;
 pub mod sync;
 pub mod vfs;
 mod wal;
-mod write;
 
+pub use codec::Batch;
 pub use error::{Error, ErrorKind, Result};
+pub use flush::{Appended, CommitDelay, Flush};
 pub use format::history::History;
 pub use lsn::Lsn;
 pub use maintain::{FinishedSegment, FinishedSegments};
 pub use options::Options;
 pub use read::{Bookmark, Reader, Record};
+pub use recovery::Recovery;
 pub use stats::Stats;
 pub use store::{Checkpoint, DirectIo, Slot};
 pub use sync::SyncMethod;
 pub use wal::{IoMode, Wal};
-pub use write::{Appended, Batch, CommitDelay, Flush, Recovery};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

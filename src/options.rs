@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::engine::{DEFAULT_PAGE_SIZE, Settings};
 use crate::error::{Error, ErrorKind, Result};
+use crate::flush::CommitDelay;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
 use crate::store::DirectIo;
 use crate::sync::{Method, SyncMethod};
 use crate::vfs::{Dir, OsVfs, Vfs};
-use crate::write::{CommitDelay, DEFAULT_PAGE_SIZE, Settings};
 
 /// A builder for opening a [`Wal`](crate::Wal) with other than the default settings.
 ///

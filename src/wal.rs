@@ -5,21 +5,22 @@ use std::io::IoSlice;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::codec::Batch;
+use crate::engine::{self, Parts};
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
+use crate::flush::{Appended, Flush};
 use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments};
 use crate::options::Options;
 use crate::read::{Bookmark, Reader};
-use crate::runtime::Join;
+use crate::recovery::Recovery;
+use crate::runtime::Process;
 use crate::stats::Stats;
 use crate::store::{Checkpoint, Slot};
-use crate::sync::Guarantee;
-use crate::write::{self, Appended, Batch, Flush, Log, Recovery};
+use crate::sync::{Guarantee, SyncMethod};
 
 /// An open write-ahead log. Share it between threads by reference or in an [`Arc`].
 ///
@@ -31,14 +32,11 @@ use crate::write::{self, Appended, Batch, Flush, Log, Recovery};
 /// If its directory or files are moved, replaced or deleted, it stops within a second of the next
 /// append, with [`Poisoned`].
 pub struct Wal {
-    log: Arc<Log>,
+    parts: Parts,
+    process: Process,
     recovery: Recovery,
-    lifecycle: Mutex<Lifecycle>,
-}
-
-enum Lifecycle {
-    Running(Vec<Join>),
-    Closed(Result<()>),
+    method: Arc<dyn SyncMethod>,
+    caveat: Option<&'static str>,
 }
 
 impl Options {
@@ -52,8 +50,9 @@ impl Options {
     /// - [`NotFound`] if there is no log and none may be created.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
         let (dir, settings) = self.resolve(dir.as_ref())?;
-        let (log, tasks, recovery) = write::start(dir, settings)?;
-        Ok(Wal { log, recovery, lifecycle: Mutex::new(Lifecycle::Running(tasks)) })
+        let (parts, recovery, caveat) = engine::start(dir, settings)?;
+        let (process, method) = (parts.progress.host.process, settings.sync_method.clone());
+        Ok(Wal { parts, process, recovery, method, caveat })
     }
 }
 
@@ -76,8 +75,8 @@ impl Wal {
     }
 
     #[inline]
-    fn log(&self) -> Result<&Arc<Log>> {
-        self.log.process.check().map(|()| &self.log)
+    fn parts(&self) -> Result<&Parts> {
+        self.process.check().map(|()| &self.parts)
     }
 
     /// Appends one record, which may be empty. It is not durable until it is flushed.
@@ -91,7 +90,7 @@ impl Wal {
     /// - [`Poisoned`] after a failed write or sync, and [`Closed`].
     #[inline]
     pub fn append(&self, data: &[u8]) -> Result<Appended> {
-        self.log()?.append(data)
+        self.parts()?.appender.append(data)
     }
 
     /// Appends one record made of `parts`, without joining them first.
@@ -99,7 +98,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub fn append_vectored(&self, parts: &[IoSlice<'_>]) -> Result<Appended> {
-        self.log()?.append_vectored(parts)
+        self.parts()?.appender.append_vectored(parts)
     }
 
     /// Appends several records that become durable, and are recovered, all or not at all.
@@ -111,7 +110,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
-        self.log()?.append_batch(batch)
+        self.parts()?.appender.append_batch(batch)
     }
 
     /// Like [`append_batch`](Self::append_batch), but waits for room without blocking the thread.
@@ -125,7 +124,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
-        self.log()?.append_async(batch).await
+        self.parts()?.appender.append_async(batch).await
     }
 
     /// Appends one record and returns once it is durable.
@@ -133,8 +132,8 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append). After [`Poisoned`] the record may or may not be recovered.
     pub fn commit(&self, data: &[u8]) -> Result<Appended> {
-        let appended = self.log()?.append(data)?;
-        self.log.flush(appended.end).map(|()| appended)
+        let appended = self.parts()?.appender.append(data)?;
+        self.parts.flusher.commit(appended.end).map(|()| appended)
     }
 
     /// Returns once the record that starts at `lsn`, its whole batch and everything before it are
@@ -146,7 +145,7 @@ impl Wal {
     /// - [`InvalidLsn`] past the end.
     /// - [`Poisoned`] if a write or sync failed first. The records may or may not be recovered.
     pub fn flush(&self, lsn: Lsn) -> Result<()> {
-        self.log()?.flush(self.log.target("flush", lsn)?)
+        self.parts()?.flusher.commit(self.parts.progress.target("flush", lsn)?)
     }
 
     /// Starts a [`flush`](Self::flush) in the background, and never blocks.
@@ -154,10 +153,10 @@ impl Wal {
     /// The result is a `Send + 'static` future for any runtime, with `flush`'s outcome. It also has
     /// a blocking [`wait`](Flush::wait), so that one thread can keep many commits in flight.
     ///
-    /// Wakers run on the log's background thread. One that blocks holds up other futures and
-    /// [`close`](Self::close), though no blocking commit, so a waker must not call `close` itself.
+    /// Wakers run on a thread that does nothing else. One that panics harms no other, and one that
+    /// blocks delays only other wakers.
     pub fn flush_async(&self, lsn: Lsn) -> Flush {
-        Flush::start(&self.log, lsn)
+        Flush::start(&self.parts.flusher, lsn)
     }
 
     /// Returns once everything appended so far is durable.
@@ -165,7 +164,7 @@ impl Wal {
     /// # Errors
     /// [`Poisoned`], as for [`flush`](Self::flush).
     pub fn flush_all(&self) -> Result<()> {
-        self.log()?.flush(self.log.head())
+        self.parts()?.flusher.commit(self.end_lsn())
     }
 
     /// Whether [`flush(lsn)`](Self::flush) would succeed with nothing to do.
@@ -173,7 +172,7 @@ impl Wal {
     /// Pass where a record starts. Its end also names the next record, once there is one; for an
     /// end, compare with [`durable_end`](Self::durable_end).
     pub fn is_durable(&self, lsn: Lsn) -> bool {
-        self.log.target("flush", lsn).is_ok_and(|target| self.durable_end() >= target)
+        self.parts.progress.target("flush", lsn).is_ok_and(|target| self.durable_end() >= target)
     }
 
     /// Like [`flush`](Self::flush) without the sync: the records survive a crash of the process,
@@ -182,22 +181,22 @@ impl Wal {
     /// # Errors
     /// Those of [`flush`](Self::flush).
     pub fn write_out(&self, lsn: Lsn) -> Result<()> {
-        self.log()?.write_out(self.log.target("write out", lsn)?)
+        self.parts()?.flusher.write_out(self.parts.progress.target("write out", lsn)?)
     }
 
     /// The oldest position that can be read from.
     pub fn first_lsn(&self) -> Lsn {
-        self.log.control().first()
+        self.parts.progress.first()
     }
 
     /// Everything below this position is durable.
     pub fn durable_end(&self) -> Lsn {
-        self.log.watch.end.get()
+        self.parts.progress.durable()
     }
 
     /// Everything appended so far lies below this position.
     pub fn end_lsn(&self) -> Lsn {
-        self.log.head()
+        self.parts.progress.head()
     }
 
     /// Flushes up to `lsn`, then stores it as where [`replay`](Self::replay) starts. Segments
@@ -210,7 +209,7 @@ impl Wal {
     /// - [`Poisoned`] and [`Closed`].
     /// - [`Io`] or [`Damaged`] if the segment that holds `lsn` cannot be read.
     pub fn checkpoint(&self, lsn: Lsn) -> Result<()> {
-        self.log()?.checkpoint(lsn, &[])
+        self.checkpoint_with(lsn, &[])
     }
 
     /// A [`checkpoint`](Self::checkpoint) that stores `note` atomically with its position, such as
@@ -219,12 +218,12 @@ impl Wal {
     /// # Errors
     /// Those of `checkpoint`, and [`TooLarge`] past [`Checkpoint::MAX_NOTE_BYTES`], 256 bytes.
     pub fn checkpoint_with(&self, lsn: Lsn, note: &[u8]) -> Result<()> {
-        self.log()?.checkpoint(lsn, note)
+        self.parts()?.retention.checkpoint(&*self.parts.lookup, lsn, note)
     }
 
     /// Where [`replay`](Self::replay) starts, and the note that was stored with that.
     pub fn last_checkpoint(&self) -> Checkpoint {
-        Checkpoint::of(&self.log.control())
+        Checkpoint::of(&self.parts.retention.control())
     }
 
     /// Keeps the log from `lsn` on, whatever the checkpoints, for a replica or an archiver.
@@ -238,7 +237,7 @@ impl Wal {
     /// - [`Full`] past [`Slot::MAX_COUNT`], 32 slots.
     /// - [`Trimmed`] before [`first_lsn`](Self::first_lsn), and those of [`checkpoint`](Self::checkpoint).
     pub fn create_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
-        self.log()?.create_slot(name, lsn)
+        self.parts()?.retention.create_slot(&*self.parts.lookup, name, lsn)
     }
 
     /// Moves a slot forward to `lsn`, durably. An older position is ignored.
@@ -246,7 +245,7 @@ impl Wal {
     /// # Errors
     /// [`NotFound`] if there is no such slot, and those of [`checkpoint`](Self::checkpoint).
     pub fn advance_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
-        self.log()?.advance_slot(name, lsn)
+        self.parts()?.retention.advance_slot(&*self.parts.lookup, name, lsn)
     }
 
     /// Removes a slot, durably, and releases what only it kept.
@@ -254,12 +253,12 @@ impl Wal {
     /// # Errors
     /// [`NotFound`] if there is no such slot, [`Poisoned`] and [`Closed`].
     pub fn remove_slot(&self, name: &str) -> Result<()> {
-        self.log()?.remove_slot(name)
+        self.parts()?.retention.remove_slot(name)
     }
 
     /// The slots, by name.
     pub fn slots(&self) -> Vec<Slot> {
-        Slot::all_of(&self.log.control())
+        Slot::all_of(&self.parts.retention.control())
     }
 
     /// Reads from the last checkpoint to the durable end as it is now.
@@ -267,7 +266,7 @@ impl Wal {
     /// # Errors
     /// [`Closed`].
     pub fn replay(&self) -> Result<Reader> {
-        self.log()?.replay()
+        self.parts()?.lookup.replay()
     }
 
     /// Reads from `lsn`, the start or end of any record, and keeps up with the durable end.
@@ -277,7 +276,7 @@ impl Wal {
     /// - [`InvalidLsn`] inside a record or past the end.
     /// - Those of [`Reader::next_record`], and [`Poisoned`] if `lsn` had not been written.
     pub fn read_from(&self, lsn: Lsn) -> Result<Reader> {
-        self.log()?.read_from(lsn, false)
+        self.parts()?.lookup.read_from(lsn)
     }
 
     /// Reads on after the record that `bookmark` names, and keeps up with the durable end.
@@ -288,7 +287,7 @@ impl Wal {
     /// - [`Trimmed`] if no slot kept the record. See [`Bookmark::slot_lsn`].
     /// - Those of [`Reader::next_record`], and [`Poisoned`] if the record was not yet durable.
     pub fn resume(&self, bookmark: Bookmark) -> Result<Reader> {
-        self.log()?.resume(&bookmark)
+        self.parts()?.lookup.resume(&bookmark)
     }
 
     /// A bookmark for a new replica, from which [`resume`](Self::resume) reads at `lsn`: the start
@@ -300,7 +299,7 @@ impl Wal {
     /// # Errors
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
     pub fn starting_bookmark(&self, lsn: Lsn) -> Result<Bookmark> {
-        self.log()?.starting_bookmark(lsn)
+        self.parts()?.lookup.starting_bookmark(lsn)
     }
 
     /// Replaces the content of `data` with the record at `lsn`, flushed or not, and gives its end.
@@ -312,7 +311,7 @@ impl Wal {
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] at the end of the log. `data` is
     /// then unchanged.
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
-        self.log()?.read_at(lsn, data)
+        self.parts()?.lookup.read_at(lsn, data)
     }
 
     /// The finished segments, starting with the one that holds `from`, the start or end of a batch.
@@ -338,7 +337,7 @@ impl Wal {
     /// # Errors
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
     pub fn finished_segments(&self, from: Lsn) -> Result<FinishedSegments> {
-        FinishedSegments::new(self.log()?, from)
+        FinishedSegments::new(&self.parts()?.lookup, &self.parts.flusher, from)
     }
 
     /// Fills the current segment with padding and flushes, so that it is finished and can be
@@ -347,7 +346,9 @@ impl Wal {
     /// # Errors
     /// Those of [`commit`](Self::commit).
     pub fn switch_segment(&self) -> Result<Lsn> {
-        self.log()?.switch_segment()
+        let Parts { appender, flusher, retention, .. } = self.parts()?;
+        let end = appender.finish_segment(retention.control().layout.segment_size)?;
+        flusher.flush_now(end).map(|()| end)
     }
 
     /// Copies the log, from its first LSN to its durable end as of now, into `dir` as a log that
@@ -362,12 +363,13 @@ impl Wal {
     ///   under way.
     /// - [`Damaged`], [`Full`], [`Io`] and [`Closed`]. With a weak sync method, also [`Poisoned`].
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Lsn> {
-        maintain::back_up_open_log(self.log()?, dir.as_ref())
+        let Parts { lookup, flusher, retention, .. } = self.parts()?;
+        maintain::back_up_open_log((lookup, flusher, retention), dir.as_ref())
     }
 
     /// The log's history. A rollback keeps it, so a replica should go by a [`Bookmark`].
     pub fn history(&self) -> History {
-        self.log.control().history
+        self.parts.retention.control().history
     }
 
     /// What opening found, and what it dropped.
@@ -377,20 +379,20 @@ impl Wal {
 
     /// How the log reaches the disk at the moment.
     pub fn io_mode(&self) -> IoMode {
-        let (method, segments) = (&self.log.method, &self.log.segments);
+        let (method, segments) = (&self.method, &self.parts.lookup.source.files);
         let direct = segments.is_direct();
         IoMode {
             sync_method: method.name().to_owned(),
             guarantee: method.guarantee(),
             direct,
             fallback: segments.fallback().filter(|_| !direct).map(str::to_owned),
-            caveat: self.log.caveat,
+            caveat: self.caveat,
         }
     }
 
     /// What the log has done since it was opened.
     pub fn stats(&self) -> Stats {
-        self.log.stats()
+        self.parts.progress.stats()
     }
 
     /// Flushes, wakes every waiter, ends the background threads and unlocks the directory.
@@ -400,26 +402,18 @@ impl Wal {
     /// # Errors
     /// [`Poisoned`] if a write or sync has failed, now or before. The log is closed all the same.
     pub fn close(&self) -> Result<()> {
-        self.log()?;
-        let mut lifecycle = self.lifecycle.lock();
-        let result = match &mut *lifecycle {
-            Lifecycle::Running(tasks) => self.log.close(std::mem::take(tasks)),
-            Lifecycle::Closed(result) => result.clone(),
-        };
-        *lifecycle = Lifecycle::Closed(result.clone());
-        result
+        self.parts()?.closer.close()
     }
 }
 
 impl Drop for Wal {
     fn drop(&mut self) {
-        if self.log.process.is_current() {
+        if self.process.is_current() {
             let _ = self.close();
         } else {
-            self.log.abandon();
-            // The threads that these would join or detach do not exist here.
-            let closed = Lifecycle::Closed(Ok(()));
-            std::mem::forget(std::mem::replace(self.lifecycle.get_mut(), closed));
+            self.parts.closer.abandon();
+            // Never dropped here, since their threads and their ring do not exist in a child.
+            std::mem::forget(self.parts.clone());
         }
     }
 }
@@ -427,7 +421,7 @@ impl Drop for Wal {
 impl fmt::Debug for Wal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Wal")
-            .field("dir", &self.log.segments.dir.path)
+            .field("dir", &self.parts.lookup.source.files.dir.path)
             .field("durable_end", &self.durable_end())
             .field("end_lsn", &self.end_lsn())
             .finish_non_exhaustive()

@@ -1,6 +1,6 @@
 //! Finished segments, and copying them into an archive.
 //!
-//! A segment is finished once the batch that crosses its end is behind a real barrier. No recovery
+//! A segment is finished once the batch that crosses its end is through a real sync. No recovery
 //! can drop that batch, so within a history the segment never changes again.
 
 use std::fmt;
@@ -12,20 +12,25 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::intake::{Holding, Intake};
+use crate::engine::Lookup;
 use crate::error::{Error, ErrorKind, Result};
+use crate::flush::Flusher;
 use crate::format::segment::{SegmentNo, Stamp};
 use crate::lsn::Lsn;
+#[cfg(doc)]
 use crate::read::Reader;
+use crate::read::{Scanner, walk};
 use crate::store::Draft;
-use crate::write::Log;
 
 /// A log's segments in order, as they are finished. See
 /// [`Wal::finished_segments`](crate::Wal::finished_segments).
 ///
 /// It checks every record of a segment before it gives the segment out.
 pub struct FinishedSegments {
-    log: Arc<Log>,
-    reader: Reader,
+    log: Arc<Lookup>,
+    flusher: Arc<Flusher>,
+    /// At the end of `batch`.
+    scanner: Scanner,
     next: SegmentNo,
     /// The first known batch boundary at or after the start of `next`.
     first: Lsn,
@@ -55,10 +60,20 @@ impl Copied {
 }
 
 impl FinishedSegments {
-    pub(crate) fn new(log: &Arc<Log>, from: Lsn) -> Result<FinishedSegments> {
-        let (reader, next) = (log.read_from(from, true)?, log.segments.layout.segment_of(from));
-        let (log, copied) = (log.clone(), Copied::default());
-        Ok(FinishedSegments { log, reader, next, first: from, batch: from..from, copied })
+    pub(crate) fn new(
+        log: &Arc<Lookup>,
+        flusher: &Arc<Flusher>,
+        from: Lsn,
+    ) -> Result<FinishedSegments> {
+        Ok(FinishedSegments {
+            log: log.clone(),
+            flusher: flusher.clone(),
+            scanner: log.scanner_at(from, true)?,
+            next: log.source.files.layout.segment_of(from),
+            first: from,
+            batch: from..from,
+            copied: Copied::default(),
+        })
     }
 
     /// The next segment, or `None` if it is not finished yet.
@@ -67,18 +82,13 @@ impl FinishedSegments {
     /// Those of [`Reader::next_record`]. With a weak sync method, also
     /// [`Poisoned`](ErrorKind::Poisoned).
     pub fn next_segment(&mut self) -> Result<Option<FinishedSegment>> {
-        let (layout, number) = (self.log.segments.layout, self.next);
-        self.log.watch.check_open()?;
-        if self.log.watch.end.get() < layout.end_of(number) {
+        let (layout, number) = (self.log.source.files.layout, self.next);
+        self.log.progress.check_open()?;
+        if self.log.progress.durable() < layout.end_of(number) {
             return Ok(None);
         }
-        while self.batch.end < layout.end_of(number) {
-            let Some(header) = self.reader.step(false)? else { return Ok(None) };
-            if header.tag.ends_batch() {
-                self.batch = self.batch.end..header.end();
-            }
-        }
-        self.log.raise_barrier()?;
+        self.check_records(layout.end_of(number))?;
+        self.flusher.settle()?;
         self.next = number.next();
         // The end of a batch that runs on through the next segment would skip that one.
         let skips = layout.segment_of(self.batch.end) > self.next;
@@ -88,18 +98,38 @@ impl FinishedSegments {
         Ok(Some(FinishedSegment { log, number, first, resume, copied }))
     }
 
+    /// Moves on to the batch that reaches `end`, which is durable.
+    fn check_records(&mut self, end: Lsn) -> Result<()> {
+        let FinishedSegments { log, scanner, batch, .. } = self;
+        log.origin.check_kept(batch.end)?;
+        let walked = walk(scanner, (end, log.progress.durable()), |header| {
+            if header.tag.ends_batch() {
+                *batch = batch.end..header.end();
+            }
+        });
+        let error = match walked {
+            Ok(None) => return Ok(()),
+            Ok(Some(flaw)) => scanner.damage(flaw.into()),
+            Err(error) => error,
+        };
+        let error = log.origin.explain(scanner.position(), error);
+        scanner.forget();
+        scanner.seek(batch.end);
+        Err(error)
+    }
+
     /// Blocks until the next segment is finished, and tells whether that was within `timeout`.
     ///
     /// # Errors
     /// [`Closed`](ErrorKind::Closed) or [`Poisoned`](ErrorKind::Poisoned) if it never will be.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        self.log.watch.wait_far(self.log.segments.layout.end_of(self.next), timeout)
+        self.log.progress.wait(self.log.source.files.layout.end_of(self.next), timeout)
     }
 }
 
 /// A segment that will not change any more.
 pub struct FinishedSegment {
-    log: Arc<Log>,
+    log: Arc<Lookup>,
     number: SegmentNo,
     first: Lsn,
     resume: Lsn,
@@ -133,15 +163,15 @@ impl FinishedSegment {
     /// - [`Damaged`](ErrorKind::Damaged), also if the archive's file before it is cut short.
     /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io). None of them harms the log.
     pub fn copy_to(&self, archive: impl AsRef<Path>) -> Result<PathBuf> {
-        self.log.process.check()?;
-        let (segments, control) = (&self.log.segments, self.log.control());
-        let archive = segments.dir.sibling(archive.as_ref()).anchored()?;
+        self.log.progress.host.process.check()?;
+        let (source, control) = (&self.log.source, self.log.control());
+        let archive = source.files.dir.sibling(archive.as_ref()).anchored()?;
         let retained = self.check_retained(self.number);
         if !self.copied.has(&archive.path, self.number) {
             retained.clone()?;
         }
-        self.log.watch.check_open()?;
-        let intake = Intake::open(&archive, segments, control.history, self.number)?;
+        self.log.progress.check_open()?;
+        let intake = Intake::open(&archive, source, control.history, self.number)?;
         let (archive, previous) = (&intake.dir, self.number.previous());
         if retained.is_err() && intake.size(self.number)? == Some(control.layout.file_size()) {
             return Ok(archive.join(&self.file_name()));
@@ -154,8 +184,7 @@ impl FinishedSegment {
             self.check_previous(&intake, previous)?;
             let stamp =
                 Stamp { history: control.history, epoch: control.epoch.number, first: self.first };
-            let draft =
-                Draft::of_segment(segments, (self.number, Some(stamp)), Lsn::LIMIT, archive);
+            let draft = Draft::of_segment(source, (self.number, Some(stamp)), Lsn::LIMIT, archive);
             if let Err(error) = self.check_retained(self.number) {
                 return draft.map_or(Ok(()), |draft| draft.discard()).and(Err(error));
             }
@@ -170,7 +199,7 @@ impl FinishedSegment {
     /// A segment may only follow a file that is whole, and of the same past.
     fn check_previous(&self, intake: &Intake<'_>, previous: SegmentNo) -> Result<()> {
         let Some(size) = intake.size(previous)? else { return Ok(()) };
-        let mut is_part = size < self.log.segments.layout.file_size();
+        let mut is_part = size < self.log.source.files.layout.file_size();
         if !self.copied.has(&intake.dir.path, previous) && self.check_retained(previous).is_ok() {
             let holding = intake.compare(previous);
             is_part |= self.check_retained(previous).is_ok() && holding? == Holding::Part;
@@ -184,12 +213,7 @@ impl FinishedSegment {
     }
 
     fn check_retained(&self, number: SegmentNo) -> Result<()> {
-        self.log.watch.check_open()?;
-        let control = self.log.control();
-        if number >= control.oldest() {
-            return Ok(());
-        }
-        Err(Error::trimmed(control.layout.start_of(number), Some(control.first())))
+        self.log.origin.check_kept(self.log.source.files.layout.start_of(number))
     }
 }
 

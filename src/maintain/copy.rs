@@ -6,23 +6,30 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Survey;
 use super::cut::pull_back;
+use super::survey::Survey;
+use crate::engine::Lookup;
 use crate::error::{Error, ErrorKind, Result};
+use crate::flush::Flusher;
 use crate::format::control::{Control, LogState};
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
-use crate::store::{self, Draft, Listing, Lock, Segments, Store};
+use crate::retention::Retention;
+use crate::store::{self, Draft, Listing, Lock, Source, Store};
 use crate::vfs::Dir;
-use crate::write::Log;
 
-pub fn back_up_open_log(log: &Log, to: &Path) -> Result<Lsn> {
-    log.watch.check_open()?;
-    let hold = log.hold();
-    let end = log.watch.end.get().max(hold.control.mark);
-    log.raise_barrier()?;
-    let copied = copy(&log.segments, &backup_of(&hold.control, end), log.segments.dir.sibling(to));
-    copied.map_err(|error| log.watch.check_open().err().unwrap_or(error))?;
+pub fn back_up_open_log(
+    (log, flusher, retention): (&Lookup, &Flusher, &Retention),
+    to: &Path,
+) -> Result<Lsn> {
+    log.progress.check_open()?;
+    let hold = retention.hold();
+    let end = log.progress.durable().max(hold.control.mark);
+    flusher.settle()?;
+    let copied =
+        copy(&log.source, &backup_of(&hold.control, end), log.source.files.dir.sibling(to));
+    // The hold keeps its segments, though only while the log is open.
+    copied.map_err(|error| log.progress.check_open().err().unwrap_or(error))?;
     Ok(end)
 }
 
@@ -45,7 +52,7 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
         let kept = survey.control.first()..end;
         if !matches!(refusal.kind(), ErrorKind::InvalidLsn | ErrorKind::Damaged)
             || end > survey.verdict.end
-            || read::tally(&survey.segments, survey.control.epoch, kept, &mut |_| {})?.end != end
+            || read::tally(&survey.source, survey.control.epoch, kept, &mut |_| {})?.end != end
         {
             return Err(refusal);
         }
@@ -58,7 +65,7 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     let is_done = |found: Control| Control { history: control.history, ..found } == control;
     if Listing::of(&to)?.has_control
         && if_sound(store::read_control(&to))?.is_some_and(is_done)
-        && has_same_records(&survey.segments, &to, &control)?
+        && has_same_records(&survey.source, &to, &control)?
     {
         return to.sync().map(|()| end);
     }
@@ -74,18 +81,18 @@ fn if_sound<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 /// Two forks of one log can agree in all that a control file says but their history.
-fn has_same_records(from: &Arc<Segments>, to: &Dir, control: &Control) -> Result<bool> {
-    let scanner = |segments| Scanner::new(segments, control.epoch, control.first());
+fn has_same_records(from: &Arc<Source>, to: &Dir, control: &Control) -> Result<bool> {
+    let scanner = |source| Scanner::new(source, control.epoch, control.first());
     let mut original = scanner(from.clone());
-    let mut copied = scanner(Segments::to_read(to, control.layout, store::CONTROL)?);
-    while original.position() < control.mark {
-        let header = original.skip(control.mark).map_err(|stop| original.damage(stop))?;
-        let found = copied.skip(control.mark).map_err(|stop| copied.damage(stop));
-        if if_sound(found)? != Some(header) {
-            return Ok(false);
+    let mut copied = scanner(Source::to_check(to, control.layout, store::CONTROL)?);
+    let mut is_same = Ok(true);
+    let flaw = read::walk(&mut original, (control.mark, control.mark), |header| {
+        if let Ok(true) = is_same {
+            let found = copied.skip(control.mark).map_err(|stop| copied.damage(stop));
+            is_same = if_sound(found).map(|found| found == Some(*header));
         }
-    }
-    Ok(true)
+    })?;
+    Ok(is_same? && flaw.map_or(Ok(true), |flaw| Err(original.damage(flaw.into())))?)
 }
 
 fn backup_of(source: &Control, end: Lsn) -> Control {
@@ -98,17 +105,15 @@ fn backup_of(source: &Control, end: Lsn) -> Control {
 fn copy_surveyed(survey: &Survey, control: &Control, to: Dir) -> Result<()> {
     if control.mark > survey.control.prepared_end() {
         let message = "the archive holds only the middle of one batch; archive more segments";
-        return Err(Error::new(ErrorKind::NotFound, message).in_file(&survey.segments.dir.path));
+        return Err(Error::new(ErrorKind::NotFound, message).in_file(&survey.source.files.dir.path));
     }
-    copy(&survey.segments, control, to).map_err(|error| match error.kind() {
-        ErrorKind::Damaged => {
-            survey.check_unchanged(error.lsn().unwrap_or(control.mark)).err().unwrap_or(error)
-        }
+    copy(&survey.source, control, to).map_err(|error| match error.kind() {
+        ErrorKind::Damaged => survey.origin().explain(error.lsn().unwrap_or(control.mark), error),
         _ => error,
     })
 }
 
-fn copy(from: &Arc<Segments>, control: &Control, to: Dir) -> Result<()> {
+fn copy(from: &Arc<Source>, control: &Control, to: Dir) -> Result<()> {
     let to = to.anchored()?;
     check_unused(&to)?;
     to.create()?;
@@ -125,7 +130,7 @@ fn copy(from: &Arc<Segments>, control: &Control, to: Dir) -> Result<()> {
     lock.dir.check_in_place()
 }
 
-fn fill(from: &Arc<Segments>, control: &Control, lock: &Lock) -> Result<()> {
+fn fill(from: &Arc<Source>, control: &Control, lock: &Lock) -> Result<()> {
     let to = &lock.dir;
     for number in control.oldest().through(control.highest) {
         Draft::of_segment(from, (number, None), control.mark, to)?.publish()?;
@@ -133,8 +138,8 @@ fn fill(from: &Arc<Segments>, control: &Control, lock: &Lock) -> Result<()> {
     to.sync()?;
 
     let check =
-        |segments| read::tally(segments, control.epoch, control.first()..control.mark, &mut |_| {});
-    let copied = Segments::to_read(to, control.layout, store::LOCK)?;
+        |source| read::tally(source, control.epoch, control.first()..control.mark, &mut |_| {});
+    let copied = Source::to_check(to, control.layout, store::LOCK)?;
     if let Some(damage) = check(&copied)?.damage {
         return Err(check(from)?.damage.unwrap_or(damage));
     }

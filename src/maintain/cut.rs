@@ -7,15 +7,16 @@ use crate::error::Result;
 use crate::format::control::{Control, LogState};
 use crate::format::history::History;
 use crate::lsn::Lsn;
-use crate::read::{self, Verdict};
-use crate::store::{self, DirectIo, Listing, Lock, Segments, Store};
+use crate::read::{Scanner, Verdict};
+use crate::recovery;
+use crate::runtime::Host;
+use crate::store::{self, DirectIo, Listing, Lock, Purpose, Segments, Source, Store};
 use crate::vfs::{Blocks, Dir};
-use crate::write::recover;
 
 /// A log that is locked but not running.
 pub struct Closed {
     pub store: Store,
-    pub segments: Arc<Segments>,
+    pub source: Arc<Source>,
     pub listing: Listing,
     blocks: Blocks,
 }
@@ -26,17 +27,13 @@ impl Closed {
         Listing::of(&dir)?.expect_log(&dir)?;
         let lock = Lock::take(&dir)?;
         let (listing, blocks) = (Listing::of(&lock.dir)?, lock.blocks()?);
-        let store = Store::open(lock)?;
-        let segments = Arc::new(Closed::segments(&store, blocks)?.for_checking());
-        Ok(Closed { store, segments, listing, blocks })
+        let store = Store::open(&Host::new(dir.scheduler()), lock)?;
+        let files = Segments::new(&store.dir, store.control().layout, DirectIo::Auto, blocks)?;
+        Ok(Closed { store, source: Source::new(files, Purpose::Checking), listing, blocks })
     }
 
-    fn segments(store: &Store, blocks: Blocks) -> Result<Segments> {
-        Segments::new(&store.dir, store.control().layout, DirectIo::Auto, blocks)
-    }
-
-    pub fn salvage(&self) -> Result<Arc<Segments>> {
-        Ok(Arc::new(Closed::segments(&self.store, self.blocks)?.for_salvage()))
+    pub fn salvage(&self) -> Arc<Source> {
+        Source::new(self.source.files.clone(), Purpose::Salvage)
     }
 
     /// Comes before a change that recovery does not precede. An earlier run may have made one, or
@@ -49,16 +46,11 @@ impl Closed {
     pub fn find_end(&self) -> Result<Verdict> {
         let control = self.store.control();
         let past_cache = control.epoch.pad_unit > 1 && self.blocks.direct_reads_device;
-        recover::find_end(
-            &self.segments,
-            &control,
-            &self.listing,
-            past_cache.then_some(self.blocks),
-        )
+        recovery::find_end(&self.source, &control, &self.listing, past_cache.then_some(self.blocks))
     }
 
     pub fn new_history(&self) -> History {
-        self.segments.dir.scheduler().random().into()
+        self.store.dir.scheduler().random().into()
     }
 }
 
@@ -66,12 +58,12 @@ pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
     let log = Closed::take(dir)?;
     let (control, verdict) = (log.store.control(), log.find_end()?);
     let check =
-        |verdict: Verdict| read::scanner_within(&log.segments, &control, verdict.end, end, true);
+        |verdict: Verdict| Scanner::at_boundary(&log.source, &control, (end, verdict.end), true);
     check(verdict)?;
     // `end` is about to be the mark.
-    log.segments.check_tail(end, control.highest)?;
+    log.source.check_tail(end, control.highest)?;
     log.store.confirm()?;
-    check(recover::settle(&log.segments, &control, verdict)?)?;
+    check(recovery::settle(&log.source, &control, verdict)?)?;
     log.store.update(|control| pull_back(control, end, log.new_history()))?;
     Ok(())
 }
@@ -91,5 +83,5 @@ pub fn pull_back(control: &mut Control, end: Lsn, history: History) -> Result<()
     }
     control.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
     control.history = history;
-    recover::begin_epoch(control, end, control.epoch.pad_unit, LogState::Closed)
+    recovery::begin_epoch(control, end, control.epoch.pad_unit, LogState::Closed)
 }

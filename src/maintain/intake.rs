@@ -10,7 +10,7 @@ use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::CHECKSUMMED_SIZE;
 use crate::format::history::History;
 use crate::format::segment::{SegmentHeader, SegmentNo};
-use crate::store::{self, Listing, Segments};
+use crate::store::{self, Listing, Source};
 use crate::vfs::{AlignedBuf, Dir, File, OpenMode, transfer};
 
 const PIECE: u64 = 1 << 20;
@@ -25,7 +25,7 @@ pub enum Holding {
 
 pub struct Intake<'a> {
     pub dir: Dir,
-    log: &'a Segments,
+    log: &'a Source,
     history: History,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Intake<'a> {
     /// Checks that `dir` is this history's archive, or makes it that, for the segment `number`.
     pub fn open(
         dir: &Dir,
-        log: &'a Segments,
+        log: &'a Source,
         history: History,
         number: SegmentNo,
     ) -> Result<Intake<'a>> {
@@ -90,7 +90,7 @@ impl<'a> Intake<'a> {
             header => {
                 let SegmentHeader { layout, stamp, .. } = header?;
                 let history = stamp.map(|stamp| stamp.history);
-                let fits = layout == self.log.layout && history == Some(self.history);
+                let fits = layout == self.log.files.layout && history == Some(self.history);
                 if fits { Ok(true) } else { Err(self.foreign()) }
             }
         }
@@ -99,7 +99,7 @@ impl<'a> Intake<'a> {
     /// Compares the archive's file with the log's. Any other bytes are an error.
     pub fn compare(&self, number: SegmentNo) -> Result<Holding> {
         let Some(file) = self.file(&number.file_name())? else { return Ok(Holding::Part) };
-        let (layout, path) = (self.log.layout, self.dir.join(&number.file_name()));
+        let (layout, path) = (self.log.files.layout, self.dir.join(&number.file_name()));
         let size = file.size().context("find a file's size", &path)?;
         let read = |buf: &mut [u8], offset: u64| {
             buf.fill(0);
@@ -126,7 +126,7 @@ impl<'a> Intake<'a> {
         }
 
         let len = layout.segment_size.min(PIECE) as usize;
-        let (mut ours, mut theirs) = (AlignedBuf::new(len, self.log.block)?, vec![0; len]);
+        let (mut ours, mut theirs) = (AlignedBuf::new(len, self.log.files.block)?, vec![0; len]);
         for offset in (layout.page_size..size).step_by(len) {
             read(&mut theirs, offset)?;
             let mut same = 0;

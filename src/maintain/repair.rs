@@ -13,7 +13,7 @@ use crate::format::record::HEADER_BYTES;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
-use crate::store::{self, Draft, Segments};
+use crate::store::{self, Draft, Source};
 use crate::vfs::{AlignedBuf, Dir};
 
 /// A planned repair, from [`offline::repair`](crate::offline::repair).
@@ -23,7 +23,7 @@ use crate::vfs::{AlignedBuf, Dir};
 pub struct Repair {
     log: Closed,
     /// Reads what there is of each file, whatever its header and size. Records prove themselves.
-    salvage: Arc<Segments>,
+    salvage: Arc<Source>,
     damage: Option<Error>,
     kept: Range<Lsn>,
     dropped: Vec<Range<Lsn>>,
@@ -50,11 +50,11 @@ fn changed(path: PathBuf) -> Error {
 impl Repair {
     pub(crate) fn plan(dir: Dir) -> Result<Repair> {
         let log = Closed::take(dir)?;
-        let (control, salvage) = (log.store.control(), log.salvage()?);
+        let (control, salvage) = (log.store.control(), log.salvage());
         let (mut damage, mut unsound) = (damage_of(log.find_end())?, BTreeSet::new());
         for &number in log.listing.segments.range(control.oldest()..) {
             // A bad file past the highest is no damage, but one of another format stops the repair.
-            let flaw = damage_of(log.segments.open_checked(number))?;
+            let flaw = damage_of(log.source.open_checked(number))?;
             if let Some(error) = flaw.filter(|_| number <= control.highest) {
                 damage.get_or_insert(error);
                 unsound.insert(number);
@@ -110,9 +110,9 @@ impl Repair {
 
     /// Gives the damage if a block is still unreadable. If not, the plan may drop sound records.
     fn read_again(&self, (number, offset): (SegmentNo, u64)) -> Result<Error> {
-        let segments = &self.log.segments;
+        let (source, segments) = (&self.log.source, &self.log.source.files);
         let mut block = AlignedBuf::new(segments.block as usize, segments.block)?;
-        let damage = damage_of(segments.read_raw(number, &mut block, offset))?;
+        let damage = damage_of(source.read_raw(number, &mut block, offset))?;
         let damage = damage.ok_or_else(|| changed(segments.path(number)).at_offset(offset))?;
         Ok(damage.at(segments.layout.lsn_at(number, offset)))
     }
@@ -125,7 +125,7 @@ impl Repair {
             .map(|(number, offset)| control.layout.lsn_at(number, offset));
         let is_adjacent = |end: Lsn, start: Lsn| start < end.plus(HEADER_BYTES);
         let extend = |end: Lsn, start: Lsn| match is_adjacent(end, start) {
-            true => end.max(start.plus(self.salvage.block)),
+            true => end.max(start.plus(self.salvage.files.block)),
             false => end,
         };
         if control.state == LogState::Open { starts.fold(self.kept.end, extend) } else { Lsn::ZERO }
@@ -195,7 +195,7 @@ impl Repair {
         })?;
 
         // Copying a segment also makes it durable, which those past the mark may not be.
-        let (dir, unproven) = (&self.salvage.dir, control.mark.min(end));
+        let (dir, unproven) = (&self.salvage.files.dir, control.mark.min(end));
         for number in layout.segment_of(first).through(layout.segment_before(end)) {
             let is_sound =
                 self.log.listing.segments.contains(&number) && !self.unsound.contains(&number);
@@ -203,14 +203,14 @@ impl Repair {
                 let draft = Draft::of_segment(&self.salvage, (number, None), end, dir)?;
                 // It would have zeros where the plan counts on records.
                 if self.salvage.unreadable() != unreadable {
-                    return draft.discard().and(Err(changed(self.salvage.path(number))));
+                    return draft.discard().and(Err(changed(self.salvage.files.path(number))));
                 }
-                self.log.segments.close_files();
+                self.log.source.close_files();
                 draft.publish()?;
             }
         }
         dir.sync()?;
-        let tail = read::tally(&self.log.segments, control.epoch, unproven..end, &mut |_| {})?;
+        let tail = read::tally(&self.log.source, control.epoch, unproven..end, &mut |_| {})?;
         tail.damage.map_or(Ok(()), Err)?;
 
         store.update(|control| {
@@ -220,7 +220,7 @@ impl Repair {
             pull_back(control, end, self.log.new_history())
         })?;
         // An open reads such files before it removes them.
-        self.log.segments.close_files();
+        self.log.source.close_files();
         for number in self.unsound.range(layout.segment_before(end).next()..) {
             dir.remove(&number.file_name())?;
         }
@@ -228,7 +228,7 @@ impl Repair {
     }
 
     fn save(&self, control: &Control) -> Result<Dir> {
-        let (dir, layout) = (&self.salvage.dir, control.layout);
+        let (dir, layout) = (&self.salvage.files.dir, control.layout);
         let saved = dir.child(&format!("cut-{}", control.history));
         let is_cut = |&&number: &&SegmentNo| {
             self.unsound.contains(&number)

@@ -11,8 +11,8 @@ use crate::format::control::{Control, LogState};
 use crate::format::record::Epoch;
 use crate::format::segment::{SegmentNo, Stamp};
 use crate::lsn::Lsn;
-use crate::read::{self, Reader, Scanner, Verdict};
-use crate::store::{self, Listing, Segments};
+use crate::read::{self, Origin, Reader, Scanner, Verdict};
+use crate::store::{self, Listing, Source};
 use crate::vfs::Dir;
 
 /// How often to start again on a log that keeps overtaking the survey.
@@ -50,7 +50,7 @@ pub struct Verified {
 }
 
 pub struct Survey {
-    pub segments: Arc<Segments>,
+    pub source: Arc<Source>,
     /// For an archive, made up from its stamps.
     pub control: Control,
     pub status: Status,
@@ -78,7 +78,7 @@ impl Survey {
             let header = store::read_header(&dir, first)?;
             if let Some(stamp) = header.stamp {
                 return Survey::of_archive(
-                    Segments::to_read(&dir, header.layout, &first.file_name())?,
+                    Source::to_check(&dir, header.layout, &first.file_name())?,
                     &listing,
                     stamp,
                 );
@@ -90,7 +90,7 @@ impl Survey {
             let survey = Survey::of_log(&dir, &listing)?;
             let Some(damage) = &survey.damage else { return Ok(survey) };
             tries += 1;
-            match survey.check_unchanged(damage.lsn().unwrap_or(survey.verdict.end)) {
+            match survey.origin().check_kept(damage.lsn().unwrap_or(survey.verdict.end)) {
                 Ok(()) => return Ok(survey),
                 Err(error) if tries == MOST_TRIES => return Err(error),
                 Err(_) => {}
@@ -100,12 +100,12 @@ impl Survey {
 
     fn of_log(dir: &Dir, listing: &Listing) -> Result<Survey> {
         let control = store::read_control(dir)?;
-        let segments = Segments::to_read(dir, control.layout, store::CONTROL)?;
-        let judged = segments
+        let source = Source::to_check(dir, control.layout, store::CONTROL)?;
+        let judged = source
             .check_tail(control.mark, control.highest)
-            .and_then(|()| read::judge(&segments, &control));
+            .and_then(|()| read::judge(&source, &control));
         let (verdict, damage) = match judged {
-            Ok(verdict) => match read::records_past_highest(&segments, &control, listing)? {
+            Ok(verdict) => match read::records_past_highest(&source, &control, listing)? {
                 // A live log has raised its highest segment before it writes past the old one.
                 Some(damage) if store::read_control(dir)? == control => (verdict, Some(damage)),
                 _ => (verdict, None),
@@ -116,8 +116,7 @@ impl Survey {
                 } else {
                     control.mark
                 };
-                let tally =
-                    read::tally(&segments, control.epoch, control.mark..limit, &mut |_| {})?;
+                let tally = read::tally(&source, control.epoch, control.mark..limit, &mut |_| {})?;
                 (Verdict { end: tally.end, ..Verdict::at(control.mark) }, Some(error))
             }
             Err(error) => return Err(error),
@@ -128,7 +127,7 @@ impl Survey {
             LogState::Backup => Status::Backup,
         };
         Ok(Survey {
-            segments,
+            source,
             control,
             status,
             verdict,
@@ -139,14 +138,14 @@ impl Survey {
     }
 
     /// An archive ends with its last whole batch. The rest of that segment starts a later one.
-    fn of_archive(segments: Arc<Segments>, listing: &Listing, oldest: Stamp) -> Result<Survey> {
-        let (layout, numbers) = (segments.layout, &listing.segments);
+    fn of_archive(source: Arc<Source>, listing: &Listing, oldest: Stamp) -> Result<Survey> {
+        let (layout, numbers) = (source.files.layout, &listing.segments);
         let (first, newest) = (*numbers.first().expect("listed"), *numbers.last().expect("listed"));
         let (mut last, mut flaw, mut is_incoherent) = (first, None, false);
         // The last two boundaries, since the very last may lie past the end.
         let (mut epoch, mut boundaries) = (oldest.epoch, [oldest.first; 2]);
         for number in first.through(newest) {
-            let stamp = match archived_stamp(&segments, listing, number, oldest) {
+            let stamp = match archived_stamp(&source, listing, number, oldest) {
                 Ok(Ok(stamp)) => stamp,
                 Ok(Err(misfit)) => {
                     (flaw, is_incoherent) = (Some(misfit), true);
@@ -167,10 +166,10 @@ impl Survey {
         let last_boundary =
             boundaries.into_iter().rfind(|&lsn| lsn <= limit).unwrap_or(oldest.first);
         let epoch = Epoch { number: epoch, start: Lsn::LIMIT, pad_unit: 1 };
-        let tally = read::tally(&segments, epoch, last_boundary..limit, &mut |_| {})?;
+        let tally = read::tally(&source, epoch, last_boundary..limit, &mut |_| {})?;
         let empty = Control::empty(layout, oldest.history, epoch.number, oldest.first);
         Ok(Survey {
-            segments,
+            source,
             control: Control { epoch, mark: tally.end, highest: last, ..empty },
             status: Status::Archive,
             verdict: Verdict::at(tally.end),
@@ -180,40 +179,31 @@ impl Survey {
         })
     }
 
-    /// Fails if a writer has since restarted the log, or released the segment that holds `lsn`.
-    pub fn check_unchanged(&self, lsn: Lsn) -> Result<()> {
+    /// Whom to ask whether a writer has since restarted the log, or released a segment.
+    pub fn origin(&self) -> Origin {
         match self.status {
-            Status::Archive => Ok(()),
-            _ => read::current_control(&self.segments, self.control.epoch, lsn).map(drop),
+            Status::Archive => Origin::Archive,
+            _ => Origin::Outside { files: self.source.files.clone(), epoch: self.control.epoch },
         }
     }
 
     pub fn reader(&self, from: Lsn) -> Result<Reader> {
         let scanner = self.scanner_at(from, false)?;
-        let is_archive = self.status == Status::Archive;
-        let from = (scanner, self.control.history);
-        Ok(Reader::from_outside(from, self.verdict.end, self.damage.clone(), is_archive))
+        let reader = Reader::new(scanner, self.verdict.end, self.origin(), self.control.history);
+        Ok(reader.ending_in(self.damage.clone()))
     }
 
     /// A scanner at `lsn`, once that is known to be a boundary.
     pub fn scanner_at(&self, lsn: Lsn, whole_batches: bool) -> Result<Scanner> {
-        let found = read::scanner_within(
-            &self.segments,
-            &self.control,
-            self.verdict.end,
-            lsn,
-            whole_batches,
-        );
-        found.map_err(|error| {
-            self.check_unchanged(lsn.max(self.control.first())).err().unwrap_or(error)
-        })
+        Scanner::at_boundary(&self.source, &self.control, (lsn, self.verdict.end), whole_batches)
+            .map_err(|error| self.origin().explain(lsn.max(self.control.first()), error))
     }
 
     /// Fails at an unreadable block outside `records`. A live log may remove a file meanwhile.
     fn sweep(&self, records: Range<Lsn>) -> Result<()> {
-        let (dir, oldest) = (&self.segments.dir, self.control.layout.segment_of(records.start));
+        let (dir, oldest) = (&self.source.files.dir, self.control.layout.segment_of(records.start));
         for &number in Listing::of(dir)?.segments.range(oldest..) {
-            self.segments.sweep(number, &records)?;
+            self.source.sweep(number, &records)?;
         }
         if self.status == Status::Archive {
             return Ok(());
@@ -227,7 +217,7 @@ impl Survey {
         let mut report = |at: Lsn| progress(at.since(start), end.since(start));
         let mut first = start;
         loop {
-            let tally = read::tally(&self.segments, self.control.epoch, first..end, &mut report)?;
+            let tally = read::tally(&self.source, self.control.epoch, first..end, &mut report)?;
             let Some(damage) = tally.damage else {
                 report(end);
                 let (records, data_bytes, torn_bytes) =
@@ -237,10 +227,10 @@ impl Survey {
                 return self.sweep(first..end).map(|()| verified);
             };
             // Overtaken by a checkpoint: what the log still keeps is what there is to verify.
-            match self.check_unchanged(tally.end) {
+            match self.origin().check_kept(tally.end) {
                 Ok(()) => return Err(damage),
                 Err(error) if error.kind() != ErrorKind::Trimmed => return Err(error),
-                Err(_) => first = store::read_control(&self.segments.dir)?.first().min(end),
+                Err(_) => first = store::read_control(&self.source.files.dir)?.first().min(end),
             }
         }
     }
@@ -248,13 +238,13 @@ impl Survey {
 
 /// The inner error is for a file that is missing or does not belong, the outer for a bad one.
 fn archived_stamp(
-    segments: &Segments,
+    source: &Source,
     listing: &Listing,
     number: SegmentNo,
     oldest: Stamp,
 ) -> Result<Result<Stamp>> {
     let problem = if listing.segments.contains(&number) {
-        match segments.open_checked(number)?.1 {
+        match source.open_checked(number)?.1 {
             Some(stamp) if stamp.history == oldest.history => return Ok(Ok(stamp)),
             Some(stamp) => format!(
                 "the archive holds two histories, {} and {}; move one to a directory of its own",
@@ -266,5 +256,5 @@ fn archived_stamp(
         "the archive has a gap; put the missing segment back, or move away those before or after it"
             .to_owned()
     };
-    Ok(Err(segments.locate_file(Error::new(ErrorKind::Damaged, problem), number)))
+    Ok(Err(source.files.locate_file(Error::new(ErrorKind::Damaged, problem), number)))
 }

@@ -1,17 +1,16 @@
 //! The public reader: a gap-free run of durable records, or an error.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::bookmark::{Bookmark, Trail};
+use super::origin::Origin;
 use super::outside;
 use super::scanner::{Scanner, Stop};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::history::History;
 use crate::format::record::{Header, Tag};
 use crate::lsn::Lsn;
-use crate::runtime::{Place, Watch};
 
 /// One record, borrowed from its [`Reader`].
 #[derive(Clone, Copy, Debug)]
@@ -64,38 +63,27 @@ pub struct Reader {
     scanner: Scanner,
     limit: Lsn,
     origin: Origin,
+    /// Whether the limit keeps up with an open log by itself. If not, only a wait moves it.
+    follows: bool,
+    /// What is known to lie at the limit.
+    damage: Option<Error>,
     history: History,
     trail: Trail,
 }
 
-enum Origin {
-    /// A log of this process. Unless the reader `follows`, only a wait moves its limit.
-    Open { watch: Arc<Watch>, follows: bool },
-    /// Files alone. `damage` is what is known to lie at the limit.
-    Outside { damage: Option<Error>, is_archive: bool },
-}
-
 impl Reader {
-    fn new((scanner, history): (Scanner, History), limit: Lsn, origin: Origin) -> Reader {
+    /// One that reads up to `limit`.
+    pub(crate) fn new(scanner: Scanner, limit: Lsn, origin: Origin, history: History) -> Reader {
         let trail = Trail::empty(scanner.position(), scanner.epoch().number);
-        Reader { scanner, limit, origin, history, trail }
+        Reader { scanner, limit, origin, follows: false, damage: None, history, trail }
     }
 
-    pub(crate) fn of_open_log(
-        from: (Scanner, History),
-        watch: Arc<Watch>,
-        follows: bool,
-    ) -> Reader {
-        Reader::new(from, watch.end.get(), Origin::Open { watch, follows })
+    pub(crate) fn following(self) -> Reader {
+        Reader { follows: true, ..self }
     }
 
-    pub(crate) fn from_outside(
-        from: (Scanner, History),
-        limit: Lsn,
-        damage: Option<Error>,
-        is_archive: bool,
-    ) -> Reader {
-        Reader::new(from, limit, Origin::Outside { damage, is_archive })
+    pub(crate) fn ending_in(self, damage: Option<Error>) -> Reader {
+        Reader { damage, ..self }
     }
 
     /// Moves from the start of what `bookmark` vouches for to its end, checking that.
@@ -117,7 +105,7 @@ impl Reader {
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
         let header = loop {
-            match self.step(true)? {
+            match self.step()? {
                 None => return Ok(None),
                 Some(header) if header.tag == Tag::PADDING => {}
                 Some(header) => break header,
@@ -151,20 +139,18 @@ impl Reader {
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         self.check_process()?;
         if self.position() >= self.limit {
-            match &self.origin {
-                Origin::Open { watch, .. } => {
-                    watch.wait_near(self.position().plus(1), timeout)?;
-                    self.limit = watch.end.get();
-                }
-                Origin::Outside { damage: Some(damage), .. } => return Err(damage.clone()),
-                Origin::Outside { is_archive: true, .. } => {
-                    return Err(cannot_follow("an archive"));
+            self.damage.clone().map_or(Ok(()), Err)?;
+            self.limit = match &self.origin {
+                Origin::Open { progress, .. } => {
+                    progress.wait(self.position().plus(1), timeout)?;
+                    progress.durable()
                 }
                 Origin::Outside { .. } => {
-                    self.limit =
-                        outside::wait_for_more(&self.scanner, timeout)?.unwrap_or(self.limit);
+                    outside::wait_for_more(&self.scanner, &self.origin, timeout)?
+                        .unwrap_or(self.limit)
                 }
-            }
+                Origin::Archive => return Err(cannot_follow("an archive")),
+            };
         }
         Ok(self.position() < self.limit)
     }
@@ -177,85 +163,62 @@ impl Reader {
     /// Those of `wait`, and [`Unsupported`](ErrorKind::Unsupported) for a reader from
     /// [`inspect`](crate::inspect) that has caught up.
     pub async fn wait_async(&mut self) -> Result<()> {
-        struct Waiting<'a>(&'a Watch, Place);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.wakers.leave(&mut self.1);
-            }
-        }
         self.check_process()?;
         if self.position() < self.limit {
             return Ok(());
         }
-        let Origin::Open { watch, .. } = &self.origin else {
+        let Origin::Open { progress, .. } = &self.origin else {
             return Err(cannot_follow("an inspected log without blocking"));
         };
-        let (mut waiting, target) = (Waiting(watch, Place::default()), self.position().plus(1));
-        std::future::poll_fn(|cx| watch.poll(&mut waiting.1, target, cx.waker())).await?;
-        self.limit = watch.end.get();
+        let (mut place, target) = (None, self.position().plus(1));
+        std::future::poll_fn(|cx| progress.poll(&mut place, target, cx.waker())).await?;
+        self.limit = progress.durable();
         Ok(())
     }
 
-    /// Moves past the next record, padding too, and holds its payload if asked to `load` it.
+    /// Moves past the next record, padding too, and holds its payload.
     #[inline(always)]
-    pub(crate) fn step(&mut self, load: bool) -> Result<Option<Header>> {
-        self.check_state()?;
+    fn step(&mut self) -> Result<Option<Header>> {
+        // From outside, asking costs a read of the control file, so it waits for a failure.
+        if let Origin::Open { .. } = self.origin {
+            self.origin.check_kept(self.position())?;
+        }
         if self.position() >= self.limit {
-            match &self.origin {
-                Origin::Open { watch, follows: true } => self.limit = watch.end.get(),
-                Origin::Outside { damage: Some(damage), .. } => return Err(damage.clone()),
-                _ => {}
+            if let (Origin::Open { progress, .. }, true) = (&self.origin, self.follows) {
+                self.limit = progress.durable();
             }
             if self.position() >= self.limit {
-                return Ok(None);
+                return self.damage.clone().map_or(Ok(None), Err);
             }
         }
-        match self.parse(load) {
+        match self.parse() {
             Ok(header) => Ok(Some(header)),
             Err(stop) => Err(self.explain(stop)),
         }
     }
 
     #[inline(always)]
-    fn parse(&mut self, load: bool) -> Result<Header, Stop> {
+    fn parse(&mut self) -> Result<Header, Stop> {
         let header = self.scanner.peek(self.limit)?;
-        if load && header.tag != Tag::PADDING {
-            self.scanner.load(&header, self.limit)?;
-        } else {
+        if header.tag == Tag::PADDING {
             self.scanner.check(&header, self.limit)?;
+        } else {
+            self.scanner.load(&header, self.limit)?;
         }
         Ok(header)
     }
 
     fn check_process(&self) -> Result<()> {
         match &self.origin {
-            Origin::Open { watch, .. } => watch.process.check(),
-            Origin::Outside { .. } => Ok(()),
+            Origin::Open { progress, .. } => progress.host.process.check(),
+            _ => Ok(()),
         }
     }
 
-    #[inline]
-    fn check_state(&self) -> Result<()> {
-        if let Origin::Open { watch, .. } = &self.origin {
-            watch.check_open()?;
-        }
-        let retained = self.scanner.segments().retained.get();
-        if self.position() < retained { Err(Error::trimmed(self.position(), None)) } else { Ok(()) }
-    }
-
-    /// Bad bytes are damage only if the log has not moved on since they were asked for.
     #[cold]
     fn explain(&mut self, stop: Stop) -> Error {
         self.scanner.forget();
-        let scanner = &self.scanner;
-        let moved_on = match self.origin {
-            Origin::Outside { is_archive: false, .. } => {
-                outside::current_control(scanner.segments(), scanner.epoch(), scanner.position())
-                    .err()
-            }
-            _ => self.check_state().err(),
-        };
-        moved_on.unwrap_or_else(|| scanner.damage(stop))
+        self.origin.explain(self.position(), self.scanner.damage(stop))
     }
 }
 

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use memchr::{memchr2_iter, memmem};
 
-use super::window::Window;
+use super::window::{MAX_READ_AHEAD, Window};
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::control::Control;
 use crate::format::record::{EPOCH_OFFSET, Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat};
 use crate::format::{Flaw, crc};
 use crate::lsn::Lsn;
-use crate::store::Segments;
+use crate::store::Source;
 
 pub const OVERRUN: Flaw = Flaw::Invalid("a record runs past the end of the log");
 const BAD_PAYLOAD: Flaw = Flaw::Invalid("a record fails its checksum");
@@ -35,21 +36,43 @@ impl From<Error> for Stop {
 
 pub struct Scanner {
     window: Window,
-    codec: HeaderFormat,
+    format: HeaderFormat,
     epoch: Epoch,
     previous_epoch: u32,
     position: Lsn,
 }
 
 impl Scanner {
-    pub fn new(segments: Arc<Segments>, epoch: Epoch, position: Lsn) -> Scanner {
-        let codec = HeaderFormat::new(segments.layout.log_id);
-        Scanner { window: Window::new(segments), codec, epoch, previous_epoch: 0, position }
+    pub fn new(source: Arc<Source>, epoch: Epoch, position: Lsn) -> Scanner {
+        let format = HeaderFormat::new(source.files.layout.log_id);
+        Scanner { window: Window::new(source), format, epoch, previous_epoch: 0, position }
     }
 
-    #[inline]
-    pub fn segments(&self) -> &Arc<Segments> {
-        &self.window.segments
+    /// A scanner at a position that a caller gave, once that is known to be a boundary, of a batch
+    /// if `whole_batches`. The files hold the log up to `end`, which is one.
+    pub fn at_boundary(
+        source: &Arc<Source>,
+        control: &Control,
+        (lsn, end): (Lsn, Lsn),
+        whole_batches: bool,
+    ) -> Result<Scanner> {
+        if lsn < control.first() {
+            return Err(Error::trimmed(lsn, control.first()));
+        }
+        if lsn > end {
+            return Err(Error::past_end("go", lsn, end));
+        }
+        let mut scanner = Scanner::new(source.clone(), control.epoch, lsn);
+        let is_known = lsn == end || control.names(lsn);
+        if is_known || scanner.peek_claimed(end)?.tag.starts_batch() || !whole_batches {
+            return Ok(scanner);
+        }
+        let message = "this record is in the middle of a batch; pass the start or the end of one";
+        Err(Error::new(ErrorKind::InvalidLsn, message).at(lsn))
+    }
+
+    pub fn source(&self) -> &Arc<Source> {
+        &self.window.source
     }
 
     #[inline]
@@ -78,7 +101,7 @@ impl Scanner {
             return Err(OVERRUN.into());
         }
         let bytes = self.window.get(self.position, payload_start, limit)?;
-        let header = self.codec.decode(self.position, bytes.first_chunk().expect("just read"))?;
+        let header = self.format.decode(self.position, bytes.first_chunk().expect("just read"))?;
         if !self.epoch.admits(&header, self.previous_epoch) {
             return Err(STALE.into());
         }
@@ -87,13 +110,13 @@ impl Scanner {
 
     /// Whether the bytes here can be read, and are not even a header with one byte spoilt.
     pub fn finds_no_header(&mut self, limit: Lsn) -> bool {
-        let (at, codec) = (self.position, self.codec);
+        let (at, format) = (self.position, self.format);
         let Ok(bytes) = self.window.get(at, at.plus(HEADER_BYTES), limit) else { return false };
         let found = *bytes.first_chunk().expect("just read");
         let is_valid_with = |index: usize, flips: u8| {
             let mut bytes: [u8; HEADER_SIZE] = found;
             bytes[index] ^= flips;
-            codec.decode(at, &bytes).is_ok_and(|header| self.epoch.admits(&header, 0))
+            format.decode(at, &bytes).is_ok_and(|header| self.epoch.admits(&header, 0))
         };
         !(0..HEADER_SIZE).any(|index| (0..=u8::MAX).any(|flips| is_valid_with(index, flips)))
     }
@@ -111,14 +134,44 @@ impl Scanner {
         self.window.held(header.payload_start(), header.end())
     }
 
+    /// Replaces `data` with the payload of the record just peeked at, or leaves it as it was.
+    pub fn load_into(&mut self, header: &Header, data: &mut Vec<u8>) -> Result<(), Stop> {
+        let len = header.len as usize;
+        let no_memory = |_| Error::out_of_memory(len);
+        if len as u64 <= MAX_READ_AHEAD {
+            self.load(header, header.end())?;
+            data.try_reserve(len.saturating_sub(data.len())).map_err(no_memory)?;
+            data.clear();
+            data.extend_from_slice(self.payload(header));
+            return Ok(());
+        }
+        // Piece by piece, so that the window holds no second copy.
+        let mut payload = if data.is_empty() { std::mem::take(data) } else { Vec::new() };
+        payload.try_reserve_exact(len).map_err(no_memory)?;
+        self.check_pieces(header, header.end(), |piece| payload.extend_from_slice(piece))?;
+        *data = payload;
+        Ok(())
+    }
+
     /// Checks the payload of the record just peeked at, in constant memory.
     #[inline]
     pub fn check(&mut self, header: &Header, limit: Lsn) -> Result<(), Stop> {
+        self.check_pieces(header, limit, |_| {})
+    }
+
+    #[inline]
+    fn check_pieces(
+        &mut self,
+        header: &Header,
+        limit: Lsn,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<(), Stop> {
         let (mut at, mut crc) = (header.payload_start(), 0);
         while at < header.end() {
             let bytes = self.window.get(at, at.plus(1), limit)?;
             let len = bytes.len().min(header.end().since(at) as usize);
             crc = crc::extend(crc, &bytes[..len]);
+            visit(&bytes[..len]);
             at = at.plus(len as u64);
         }
         self.pass(header, crc)
@@ -166,7 +219,7 @@ impl Scanner {
     /// control file can meet. Its record may end past `limit`.
     pub fn search_later_epochs(&mut self, limit: Lsn) -> Result<Option<Header>> {
         // With a carry, the epoch's last byte covers the next 2^24 opens at least.
-        let (codec, oldest) = (self.codec, self.epoch.number);
+        let (format, oldest) = (self.format, self.epoch.number);
         let [.., last] = oldest.to_le_bytes();
         while self.position.plus(HEADER_BYTES) <= limit {
             let from = self.position;
@@ -175,7 +228,7 @@ impl Scanner {
             let found =
                 memchr2_iter(last, last.wrapping_add(1), &bytes[EPOCH_OFFSET + 3..][..starts])
                     .filter_map(|at| {
-                        codec.decode(from.plus(at as u64), bytes[at..].first_chunk()?).ok()
+                        format.decode(from.plus(at as u64), bytes[at..].first_chunk()?).ok()
                     })
                     .find(|header| header.epoch >= oldest);
             self.position = found.map_or(from.plus(starts as u64), |header| header.lsn);
@@ -197,7 +250,7 @@ impl Scanner {
     #[cold]
     pub fn damage(&self, stop: Stop) -> Error {
         match stop {
-            Stop::Flaw(flaw) => self.segments().locate(flaw.into(), self.position),
+            Stop::Flaw(flaw) => self.source().files.locate(flaw.into(), self.position),
             Stop::Failed(error) => error,
         }
     }
@@ -208,18 +261,9 @@ impl Scanner {
         self.peek(limit).map_err(|stop| match stop {
             Stop::Flaw(Flaw::Invalid(_)) => {
                 let message = "no record starts here; pass an LSN that this log gave, or verify the log if you did";
-                self.segments().locate(Error::new(ErrorKind::InvalidLsn, message), self.position)
+                self.source().files.locate(Error::new(ErrorKind::InvalidLsn, message), self.position)
             }
             stop => self.damage(stop),
         })
-    }
-
-    /// Checks that a record, or with `whole_batches` a batch, starts where a caller says.
-    pub fn expect_boundary(&mut self, limit: Lsn, whole_batches: bool) -> Result<()> {
-        if self.peek_claimed(limit)?.tag.starts_batch() || !whole_batches {
-            return Ok(());
-        }
-        let message = "this record is in the middle of a batch; pass the start or the end of one";
-        Err(Error::new(ErrorKind::InvalidLsn, message).at(self.position))
     }
 }

@@ -11,13 +11,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::scanner::{Scanner, Stop};
+use super::scanner::{OVERRUN, Scanner, Stop};
+use super::walk::walk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Flaw;
 use crate::format::control::{Control, LogState};
 use crate::format::record::{Epoch, HEADER_BYTES};
 use crate::lsn::Lsn;
-use crate::store::{Listing, Segments};
+use crate::store::{Listing, Source};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict {
@@ -37,19 +38,19 @@ impl Verdict {
     }
 }
 
-pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
+pub fn judge(source: &Arc<Source>, control: &Control) -> Result<Verdict> {
     let mut verdict = Verdict::at(control.mark);
     if control.state != LogState::Open {
         return Ok(verdict);
     }
-    let (limit, pad_unit) = (control.prepared_end(), control.epoch.pad_unit);
-    let mut scanner = Scanner::new(segments.clone(), control.epoch, control.mark);
-    walk(&mut scanner, &mut verdict, limit, pad_unit)?;
+    let limit = control.prepared_end();
+    let mut scanner = Scanner::new(source.clone(), control.epoch, control.mark);
+    extend(&mut scanner, &mut verdict, limit)?;
     while let Some(claim) = find_witness(&mut scanner, &mut verdict, limit)? {
         // A live writer may have got there in the meantime, so look once more.
         scanner.forget();
         scanner.seek(verdict.end);
-        let flaw = walk(&mut scanner, &mut verdict, limit, pad_unit)?;
+        let flaw = extend(&mut scanner, &mut verdict, limit)?;
         if verdict.end < claim {
             return Err(scanner.damage(flaw.into()));
         }
@@ -62,7 +63,8 @@ pub fn judge(segments: &Arc<Segments>, control: &Control) -> Result<Verdict> {
 fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Result<Option<Lsn>> {
     // Writes fill their last block with zeros, so anything else there is part of a lost record.
     let stop = scanner.position();
-    let zeroed = stop.align_up(scanner.segments().block).max(stop.plus(HEADER_BYTES)).min(limit);
+    let zeroed =
+        stop.align_up(scanner.source().files.block).max(stop.plus(HEADER_BYTES)).min(limit);
     let (mut found_end, mut records) = (stop.plus(scanner.debris(zeroed)?), 0);
 
     scanner.seek(verdict.end);
@@ -85,20 +87,20 @@ fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Res
 /// A file past the highest prepared segment is a leftover of a crash, and will be removed. If it
 /// holds records, the control file is an old copy, and they must not be. Gives that damage.
 pub fn records_past_highest(
-    segments: &Arc<Segments>,
+    source: &Arc<Source>,
     control: &Control,
     listing: &Listing,
 ) -> Result<Option<Error>> {
     for &number in listing.segments.range(control.highest.next()..) {
         let mut scanner =
-            Scanner::new(segments.clone(), control.epoch, control.layout.start_of(number));
+            Scanner::new(source.clone(), control.epoch, control.layout.start_of(number));
         let found = scanner.search_later_epochs(control.layout.end_of(number));
         // Its name is about to be given to another file.
-        segments.close_files();
+        source.close_files();
         match found {
             Ok(Some(header)) => {
                 let error = Error::damaged("the control file is older than the segments");
-                return Ok(Some(segments.locate(error, header.lsn)));
+                return Ok(Some(source.files.locate(error, header.lsn)));
             }
             Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
             _ => {}
@@ -108,30 +110,21 @@ pub fn records_past_highest(
 }
 
 /// The last batch end up to which `range` reads back whole.
-pub fn whole_until(segments: &Arc<Segments>, epoch: Epoch, range: Range<Lsn>) -> Result<Lsn> {
+pub fn whole_until(source: &Arc<Source>, epoch: Epoch, range: Range<Lsn>) -> Result<Lsn> {
     let mut verdict = Verdict::at(range.start);
-    let mut scanner = Scanner::new(segments.clone(), epoch, range.start);
-    walk(&mut scanner, &mut verdict, range.end, epoch.pad_unit)?;
+    let mut scanner = Scanner::new(source.clone(), epoch, range.start);
+    extend(&mut scanner, &mut verdict, range.end)?;
     Ok(verdict.end)
 }
 
-/// Follows whole records as far as they go, and tells what stopped them.
-fn walk(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn, pad_unit: u64) -> Result<Flaw> {
-    let mut in_batch = false;
-    loop {
-        let header = match scanner.skip(limit) {
-            Ok(header) => header,
-            Err(Stop::Flaw(flaw @ Flaw::Invalid(_))) => return Ok(flaw),
-            Err(stop) => return Err(scanner.damage(stop)),
-        };
-        if header.tag.starts_batch() == in_batch {
-            scanner.seek(header.lsn);
-            return Ok(Flaw::Invalid("a record does not fit its batch"));
-        }
-        in_batch = !header.tag.ends_batch();
+/// Moves the verdict's end over whole batches as far as they go, and tells what stopped it.
+fn extend(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Result<Flaw> {
+    let pad_unit = scanner.epoch().pad_unit;
+    let flaw = walk(scanner, (limit, limit), |header| {
         verdict.proven = verdict.proven.max(header.claim.min(verdict.end));
-        if !in_batch && header.end().offset_in(pad_unit) == 0 {
+        if header.tag.ends_batch() && header.end().offset_in(pad_unit) == 0 {
             verdict.end = header.end();
         }
-    }
+    });
+    Ok(flaw?.unwrap_or(OVERRUN))
 }

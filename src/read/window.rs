@@ -1,17 +1,17 @@
-//! A read-ahead buffer over the stream. It trusts bytes only up to the limit that was known before
+//! A read-ahead buffer over the log. It trusts bytes only up to the limit that was known before
 //! they were read: past that the writer may have been at work.
 
 use std::sync::Arc;
 
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::store::Segments;
+use crate::store::Source;
 use crate::vfs::AlignedBuf;
 
-const MAX_READ_AHEAD: u64 = 4 << 20;
+pub const MAX_READ_AHEAD: u64 = 4 << 20;
 
 pub struct Window {
-    pub segments: Arc<Segments>,
+    pub source: Arc<Source>,
     buffer: AlignedBuf,
     /// The position of the buffer's first byte; a block boundary.
     start: Lsn,
@@ -21,10 +21,10 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new(segments: Arc<Segments>) -> Window {
-        let read_ahead = segments.block;
+    pub fn new(source: Arc<Source>) -> Window {
+        let read_ahead = source.files.block;
         Window {
-            segments,
+            source,
             buffer: AlignedBuf::default(),
             start: Lsn::ZERO,
             end: Lsn::ZERO,
@@ -53,7 +53,7 @@ impl Window {
 
     #[cold]
     fn fill(&mut self, from: Lsn, needed: Lsn, limit: Lsn) -> Result<()> {
-        let (layout, block) = (self.segments.layout, self.segments.block);
+        let (layout, block) = (self.source.files.layout, self.source.files.block);
         let start = from.align_down(block);
         // Reading ahead stops at a segment's end, so a bad segment hides no record before it.
         let ahead = start.plus(self.read_ahead).min(layout.end_of(layout.segment_before(needed)));
@@ -77,9 +77,9 @@ impl Window {
         }
 
         (self.start, self.end) = (start, start.plus(kept as u64));
-        self.end = match self.segments.read(self.end, &mut self.buffer[kept..size]) {
+        self.end = match self.source.read(self.end, &mut self.buffer[kept..size]) {
             Ok(()) => end,
-            // Nor does a bad block.
+            // An unreadable block that was only read ahead hides no record before it either.
             Err(error) => {
                 let readable = error.lsn().filter(|&lsn| error.is_unreadable() && lsn >= needed);
                 readable.ok_or(error)?

@@ -36,7 +36,7 @@ impl Event {
         }
     }
 
-    /// Blocks the thread. Only a [`Scheduler`](super::Scheduler) calls this.
+    /// Blocks the thread. Only a scheduler calls this.
     pub(crate) fn block(&self, ticket: Ticket, timeout: Option<Duration>) {
         let (Ok(word) | Err(word)) =
             self.word.compare_exchange(ticket.0 & !SLEEPERS, ticket.0, AcqRel, Acquire);

@@ -4,12 +4,12 @@
 #[cfg(pagewal_loom)]
 pub use {
     checked::{Condvar, Mutex, Shadow},
-    loom::sync::atomic::{AtomicU32, AtomicU64},
+    loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64},
 };
 #[cfg(not(pagewal_loom))]
 pub use {
     parking_lot::Mutex,
-    std::sync::atomic::{AtomicU32, AtomicU64},
+    std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64},
 };
 
 #[cfg(not(any(target_os = "linux", pagewal_loom)))]
@@ -145,6 +145,10 @@ mod checked {
 
         pub fn lock(&self) -> Guard<'_, T> {
             Guard(Some(self.0.lock().unwrap()))
+        }
+
+        pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+            self.0.try_lock().ok().map(|guard| Guard(Some(guard)))
         }
     }
 

@@ -3,6 +3,7 @@
 //! A task runs only when its bell has rung or its time has come, as on a thread, so a lost wake-up
 //! shows as a deadlock here.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,7 +11,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::{Event, Join, Moment, Next, Scheduler, Task, Ticket};
+use super::event::{Event, Ticket};
+use super::scheduler::{Join, Moment, Next, Scheduler, Task};
 
 /// A wait with no deadline that lasts this long is taken to be endless.
 const FOREVER: Duration = Duration::from_secs(3600);
@@ -19,72 +21,69 @@ const DEADLOCK: &str = "the simulation is deadlocked: a call waits for something
 
 pub struct Steps {
     this: Weak<Steps>,
-    state: Mutex<State>,
+    agenda: Mutex<Agenda>,
 }
 
-struct State {
+struct Agenda {
     now: Moment,
     rng: Rng,
-    tasks: Vec<Entry>,
+    started: u64,
+    tasks: BTreeMap<u64, Entry>,
 }
 
 struct Entry {
-    task: Arc<dyn Task>,
+    /// `None` during its step.
+    task: Option<Box<dyn Task>>,
+    bell: Arc<Event>,
     ticket: Ticket,
     wake_at: Option<Moment>,
-    running: bool,
 }
 
 impl Entry {
     fn is_free(&self) -> bool {
-        !self.running && !self.task.is_blocked()
+        self.task.as_ref().is_some_and(|task| !task.would_wait())
     }
 
     fn is_due(&self, now: Moment) -> bool {
-        self.task.bell().ticket() != self.ticket || self.wake_at.is_some_and(|at| at <= now)
-    }
-}
-
-impl State {
-    fn find(&self, task: &Arc<dyn Task>) -> Option<usize> {
-        self.tasks.iter().position(|entry| Arc::ptr_eq(&entry.task, task))
+        self.bell.ticket() != self.ticket || self.wake_at.is_some_and(|at| at <= now)
     }
 }
 
 impl Steps {
     pub fn new(seed: u64) -> Arc<Steps> {
-        let state =
-            Mutex::new(State { now: Moment::ZERO, rng: Rng::with_seed(seed), tasks: Vec::new() });
-        Arc::new_cyclic(|this| Steps { this: this.clone(), state })
+        let (rng, tasks) = (Rng::with_seed(seed), BTreeMap::new());
+        let agenda = Mutex::new(Agenda { now: Moment::ZERO, rng, started: 0, tasks });
+        Arc::new_cyclic(|this| Steps { this: this.clone(), agenda })
     }
 
     pub fn tick(&self, time: Duration) {
-        self.state.lock().now += time;
+        self.agenda.lock().now += time;
     }
 
     /// Steps one task that is due, chosen at random. Tells whether there was one.
     pub fn step(&self) -> bool {
-        let mut state = self.state.lock();
-        let State { now, rng, tasks } = &mut *state;
+        let mut agenda = self.agenda.lock();
+        let Agenda { now, rng, tasks, .. } = &mut *agenda;
         let now = *now;
         let due: Vec<_> =
-            tasks.iter_mut().filter(|entry| entry.is_due(now) && entry.is_free()).collect();
-        let Some(entry) = rng.choice(due) else { return false };
-        (entry.running, entry.ticket) = (true, entry.task.bell().ticket());
-        let task = entry.task.clone();
-        drop(state);
+            tasks.iter_mut().filter(|(_, entry)| entry.is_due(now) && entry.is_free()).collect();
+        let Some((&id, entry)) = rng.choice(due) else { return false };
+        entry.ticket = entry.bell.ticket();
+        let mut task = entry.task.take().expect("it is free");
+        drop(agenda);
 
-        let next = task.step(now);
-        let mut state = self.state.lock();
-        let index = state.find(&task).expect("only its own step removes a task");
-        let entry = &mut state.tasks[index];
-        entry.running = false;
-        match next {
-            Next::Again => entry.wake_at = Some(now),
-            Next::BellOr(moment) => entry.wake_at = Some(moment),
-            Next::Bell => entry.wake_at = None,
-            Next::Done => drop(state.tasks.remove(index)),
-        }
+        let wake_at = match task.step(now) {
+            Next::Again => Some(now),
+            Next::BellOr(moment) => Some(moment),
+            Next::Bell => None,
+            Next::Done => {
+                self.agenda.lock().tasks.remove(&id);
+                return true;
+            }
+        };
+        let mut agenda = self.agenda.lock();
+        let entry = agenda.tasks.get_mut(&id).expect("only its own step removes a task");
+        (entry.task, entry.wake_at) = (Some(task), wake_at);
         true
     }
 
@@ -94,16 +93,13 @@ impl Steps {
             if self.step() {
                 continue;
             }
-            let mut state = self.state.lock();
-            if state.now >= deadline {
+            let mut agenda = self.agenda.lock();
+            if agenda.now >= deadline {
                 return;
             }
-            let timers = state
-                .tasks
-                .iter()
-                .filter(|entry| entry.is_free())
-                .filter_map(|entry| entry.wake_at);
-            state.now = timers.fold(deadline, Moment::min).max(state.now);
+            let free = agenda.tasks.values().filter(|entry| entry.is_free());
+            let timers = free.filter_map(|entry| entry.wake_at);
+            agenda.now = timers.fold(deadline, Moment::min).max(agenda.now);
         }
     }
 
@@ -115,23 +111,29 @@ impl Steps {
 
 impl Scheduler for Steps {
     fn now(&self) -> Moment {
-        self.state.lock().now
+        self.agenda.lock().now
     }
 
     fn random(&self) -> u64 {
-        self.state.lock().rng.u64(..)
+        self.agenda.lock().rng.u64(..)
     }
 
-    fn start(&self, _name: &str, task: Arc<dyn Task>) -> io::Result<Join> {
-        let (ticket, wake_at) = (task.bell().ticket(), Some(Moment::ZERO));
-        self.state.lock().tasks.push(Entry { task: task.clone(), ticket, wake_at, running: false });
+    fn start(&self, _name: &str, task: Box<dyn Task>) -> io::Result<Join> {
+        let (bell, mut agenda) = (task.bell(), self.agenda.lock());
+        let (ticket, wake_at, id) = (bell.ticket(), Some(Moment::ZERO), agenda.started);
+        agenda.started += 1;
+        agenda.tasks.insert(id, Entry { task: Some(task), bell, ticket, wake_at });
         let this = self.this.upgrade().expect("in use");
+        // A task that is in its step is further up this stack, and ends by itself.
         Ok(Box::new(move || {
             this.run_until(|| {
-                let state = this.state.lock();
-                state.find(&task).is_none_or(|index| state.tasks[index].running)
+                this.agenda.lock().tasks.get(&id).is_none_or(|entry| entry.task.is_none())
             });
         }))
+    }
+
+    fn start_observer(&self, _name: &str, _task: Box<dyn Task>) -> io::Result<Join> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     fn wait(&self, event: &Event, ticket: Ticket, deadline: Option<Moment>) {

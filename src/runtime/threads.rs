@@ -2,12 +2,13 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 use std::{hint, io, process, thread};
 
-use super::{Event, Join, Moment, Next, Scheduler, Task, Ticket};
+use super::event::{Event, Ticket};
+use super::scheduler::{Join, Moment, Next, Scheduler, Task};
 
 /// From this many committers to a core, taking turns is quicker than having the kernel put each
 /// to sleep and wake it. With fewer it would only burn an idle core.
@@ -81,13 +82,14 @@ impl Threads {
         self.yield_from.set(slow.end + time);
     }
 
-    fn run(&self, task: &dyn Task) {
+    fn run(&self, mut task: Box<dyn Task>) {
+        let bell = task.bell();
         loop {
-            let ticket = task.bell().ticket();
+            let ticket = bell.ticket();
             match task.step(self.now()) {
                 Next::Again => {}
-                Next::BellOr(moment) => self.wait(task.bell(), ticket, Some(moment)),
-                Next::Bell => self.wait(task.bell(), ticket, None),
+                Next::BellOr(moment) => self.wait(&bell, ticket, Some(moment)),
+                Next::Bell => self.wait(&bell, ticket, None),
                 Next::Done => return,
             }
         }
@@ -104,12 +106,11 @@ impl Scheduler for Threads {
         RandomState::new().hash_one((SystemTime::now(), process::id()))
     }
 
-    fn start(&self, name: &str, task: Arc<dyn Task>) -> io::Result<Join> {
+    fn start(&self, name: &str, task: Box<dyn Task>) -> io::Result<Join> {
         let this = Threads { origin: self.origin, ..Threads::new() };
-        let handle =
-            thread::Builder::new().name(name.to_owned()).spawn(move || this.run(&*task))?;
+        let handle = thread::Builder::new().name(name.to_owned()).spawn(move || this.run(task))?;
         Ok(Box::new(move || {
-            // A waker may drop the log on the log's own thread, which then ends by itself.
+            // A caller's code may drop the log on one of the log's threads, which then ends by itself.
             if handle.thread().id() != thread::current().id() {
                 let _ = handle.join();
             }

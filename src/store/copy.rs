@@ -1,8 +1,9 @@
 //! Copies of files that appear whole or not at all. The caller syncs their directory.
 
+use super::control_file::NAME as CONTROL;
 use super::segments::is_refusal;
+use super::source::Source;
 use super::unreadable::read_again;
-use super::{CONTROL, Segments};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::COPY_OFFSETS;
 use crate::format::segment::{SegmentHeader, SegmentNo, Stamp};
@@ -59,26 +60,26 @@ impl<'a> Draft<'a> {
 
     /// A segment with a new header, and with zeros past `end`.
     pub fn of_segment(
-        from: &Segments,
+        from: &Source,
         (number, stamp): (SegmentNo, Option<Stamp>),
         end: Lsn,
         to: &'a Dir,
     ) -> Result<Draft<'a>> {
-        let layout = from.layout;
+        let layout = from.files.layout;
         let mut page = vec![0; layout.page_size as usize];
         page[..CHECKSUMMED_SIZE].copy_from_slice(&SegmentHeader { layout, number, stamp }.encode());
         Draft::write(
             (to, number.file_name()),
             &page,
-            (layout.segment_size, from.block),
+            (layout.segment_size, from.files.block),
             |offset, piece| from.read_until(layout.start_of(number).plus(offset), piece, end),
         )
     }
 
     /// A segment's file, byte for byte, whatever its header and size.
-    pub fn of_raw_segment(from: &Segments, number: SegmentNo, to: &'a Dir) -> Result<Draft<'a>> {
-        let size = from.size(&from.open(number, OpenMode::READ)?)?;
-        Draft::write((to, number.file_name()), &[], (size, from.block), |offset, piece| {
+    pub fn of_raw_segment(from: &Source, number: SegmentNo, to: &'a Dir) -> Result<Draft<'a>> {
+        let size = from.files.size(&from.files.open(number, OpenMode::READ)?)?;
+        Draft::write((to, number.file_name()), &[], (size, from.files.block), |offset, piece| {
             from.read_raw(number, piece, offset)
         })
     }
@@ -148,11 +149,11 @@ impl<'a> Draft<'a> {
 
 /// Puts a copy in the place of each of these segments that has another link, so that writing to it
 /// changes no other log.
-pub fn replace_linked(segments: &Segments, numbers: impl Iterator<Item = SegmentNo>) -> Result<()> {
-    let dir = &segments.dir;
+pub fn replace_linked(source: &Source, numbers: impl Iterator<Item = SegmentNo>) -> Result<()> {
+    let dir = &source.files.dir;
     for number in numbers.filter(|number| dir.is_linked(&number.file_name())) {
-        let draft = Draft::of_raw_segment(segments, number, dir)?.read_back()?;
-        segments.close_files();
+        let draft = Draft::of_raw_segment(source, number, dir)?.read_back()?;
+        source.close_files();
         draft.publish()?;
     }
     Ok(())

@@ -12,31 +12,37 @@ class Removal(NamedTuple):
     new: str = ""
 
 
-SYNCED = "let synced = std::io::Result::Ok(());"
-
 REMOVALS = [
     # Syncs of files.
     Removal(
         "sync-of-a-lone-write",
-        "write/writer.rs",
-        "let synced = log.method.sync_write(&*handle.file, offset..offset + len);",
-        SYNCED,
+        "flush/device.rs",
+        "self.method.sync_write(&*handle.file, self.blocks_of(bytes))",
+        "Ok(())",
     ),
     Removal(
         "sync-of-earlier-writes",
-        "write/writer.rs",
-        "if sync && self.needs_sync { self.sync_all(log)?; }",
+        "flush/planner.rs",
+        "will_sync && to == end && follows_sync",
+        "will_sync && to == end",
+    ),
+    Removal(
+        "sync-of-a-whole-file",
+        "flush/device.rs",
+        "self.method.sync_all(&*self.segment().plain.file)",
+        "Ok(())",
     ),
     Removal(
         "sync-before-the-next-segment",
-        "write/writer.rs",
-        "if log.durable { self.sync_all(log)?; }",
-        "if log.durable {}",
+        "flush/planner.rs",
+        "self.next(tail, Goal::Settle).or(Some(Step::Enter(number)))",
+        "Some(Step::Enter(number))",
     ),
     Removal(
         "sync-behind-a-weak-method",
-        "write/writer.rs",
-        "log.segments.sync(&segment.plain, SyncKind::Data)?;",
+        "flush/device.rs",
+        "self.segments.sync(&self.segment().plain, SyncKind::Data)?",
+        "()",
     ),
     Removal(
         "sync-of-fdatasync",
@@ -54,7 +60,7 @@ REMOVALS = [
     ),
     Removal(
         "sync-of-a-new-segment",
-        "store/supply.rs",
+        "space/supply.rs",
         "segments.sync(handle, SyncKind::Full)",
         "Ok(())",
     ),
@@ -78,13 +84,13 @@ REMOVALS = [
     ),
     Removal(
         "sync-of-a-padded-tail",
-        "write/recover.rs",
-        "segments.sync(&segments.open(number, OpenMode::WRITE)?, SyncKind::Data)?;",
+        "recovery.rs",
+        "source.files.sync(&source.files.open(number, OpenMode::WRITE)?, SyncKind::Data)?;",
     ),
     Removal(
         "sync-of-a-rewritten-tail",
-        "write/recover.rs",
-        "segments.sync(&handle, SyncKind::Data)",
+        "recovery.rs",
+        "source.files.sync(&handle, SyncKind::Data)",
         "Ok(())",
     ),
     Removal(
@@ -100,24 +106,24 @@ REMOVALS = [
         "self.vfs().sync_dir(&parent.path)",
         "io::Result::Ok(())",
     ),
-    Removal("dirsync-at-open", "write/recover.rs", "segments.dir.sync()?;"),
+    Removal("dirsync-at-open", "recovery.rs", "source.files.dir.sync()?;"),
     Removal(
         "dirsync-of-new-segments",
-        "store/supply.rs",
+        "space/supply.rs",
         "self.segments.dir.sync()",
         "Ok::<(), Error>(())",
     ),
     Removal("dirsync-of-an-archive", "maintain/archive.rs", "archive.sync()?;"),
     Removal(
         "dirsync-as-a-copy-begins",
-        "store/mod.rs",
+        "store/locked.rs",
         "OpenMode::CREATE)?; lock.dir.sync()",
         "OpenMode::CREATE)?; Ok(())",
     ),
     Removal("dirsync-of-copied-segments", "maintain/copy.rs", "to.sync()?;"),
     Removal(
         "dirsync-as-a-copy-ends",
-        "store/mod.rs",
+        "store/locked.rs",
         "CONTROL)?; lock.dir.sync()",
         "CONTROL)?; Ok(())",
     ),
@@ -134,24 +140,23 @@ REMOVALS = [
         "saved.sync().map(|()| saved)",
         "Ok(saved)",
     ),
-    # The barriers that stand in for a sync under a weak method.
-    Removal("barrier-at-close", "write/mod.rs", ".and_then(|()| self.raise_barrier())"),
-    Removal("barrier-when-idle", "write/background.rs", "log.raise_barrier()?;"),
+    # The real syncs that stand behind a weak method.
     Removal(
-        "barrier-at-a-checkpoint",
-        "write/retention.rs",
-        "self.raise_barrier()",
-        "Ok(())",
+        "settle-at-close", "engine/close.rs", ".and_then(|()| self.flusher.settle())"
+    ),
+    Removal("settle-when-idle", "engine/background.rs", "self.flusher.settle()?;"),
+    Removal(
+        "settle-at-a-checkpoint", "engine/lookup.rs", "self.flusher.settle()", "Ok(())"
     ),
     Removal(
-        "barrier-before-archiving", "maintain/archive.rs", "self.log.raise_barrier()?;"
+        "settle-before-archiving", "maintain/archive.rs", "self.flusher.settle()?;"
     ),
-    Removal("barrier-before-a-backup", "maintain/copy.rs", "log.raise_barrier()?;"),
+    Removal("settle-before-a-backup", "maintain/copy.rs", "flusher.settle()?;"),
     # Recovery's checks, and stopping after a failure.
     Removal(
         "rewrite-of-the-tail",
-        "write/recover.rs",
-        "segments.write_at(&mut handle, [piece], segments.layout.file_offset(from))?;",
+        "recovery.rs",
+        "source.files.write_at(&mut handle, [piece], source.files.layout.file_offset(from))?;",
     ),
     Removal(
         "epoch-check",
@@ -159,12 +164,12 @@ REMOVALS = [
         "!self.epoch.admits(&header, self.previous_epoch)",
         "false",
     ),
-    Removal("rewrite-of-the-control-file", "write/start.rs", "store.confirm()?;"),
+    Removal("rewrite-of-the-control-file", "engine/open.rs", "store.confirm()?;"),
     Removal("lag-check", "read/verdict.rs", "header.claim > verdict.end", "false"),
-    Removal("poisoning", "write/flush.rs", ".map_err(|error| self.fail(error))"),
+    Removal("poisoning", "progress.rs", ".map_err(|error| self.fail(error))"),
     # Writing only to what is the log's own, and telling a replica of a loss.
-    Removal("check-of-the-files", "write/writer.rs", "log.check_files_in_use()?;"),
-    Removal("check-of-the-directory", "store/mod.rs", "self.dir.check_in_place()?;"),
+    Removal("check-of-the-files", "flush/writer.rs", "self.custody.check_files_in_use()?;"),
+    Removal("check-of-the-directory", "store/locked.rs", "self.dir.check_in_place()?;"),
     Removal(
         "copy-of-a-linked-control-file",
         "store/control_file.rs",
@@ -178,7 +183,7 @@ REMOVALS = [
     ),
     Removal(
         "removal-of-a-linked-spare",
-        "store/supply.rs",
-        "&& !segments.dir.is_linked(&spare.file_name())",
+        "space/supply.rs",
+        "&& !dir.is_linked(&spare.file_name())",
     ),
 ]

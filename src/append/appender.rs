@@ -1,0 +1,107 @@
+//! The ways to append. Each is the same three steps: encode, be admitted, fill.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use super::admission::{Admission, Waiter, Want};
+use super::handover::Handovers;
+use crate::codec::{Batch, Codec, Encoded};
+use crate::error::Result;
+use crate::flush::{Appended, Filler};
+use crate::lsn::Lsn;
+use crate::ring::Reservation;
+use crate::runtime::{Alarm, Process};
+
+#[derive(Clone)]
+pub struct Appender {
+    process: Process,
+    codec: Codec,
+    admission: Arc<Admission>,
+    filler: Filler,
+    handovers: Arc<Handovers>,
+}
+
+/// A future's place in the line, which it leaves when it ends or is dropped.
+struct InLine<'a> {
+    appender: &'a Appender,
+    waiter: Waiter,
+}
+
+impl Appender {
+    pub fn new(
+        process: Process,
+        (codec, admission, filler): (Codec, &Arc<Admission>, Filler),
+        handovers: &Arc<Handovers>,
+    ) -> Appender {
+        Appender {
+            process,
+            codec,
+            admission: admission.clone(),
+            filler,
+            handovers: handovers.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn append(&self, data: &[u8]) -> Result<Appended> {
+        let record = self.codec.record(data)?;
+        Ok(self.filler.fill(self.reserve(record.size())?, record))
+    }
+
+    pub fn append_vectored(&self, parts: &[IoSlice<'_>]) -> Result<Appended> {
+        let record = self.codec.record_in_parts(parts)?;
+        Ok(self.filler.fill(self.reserve(record.size())?, record))
+    }
+
+    pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
+        let size = self.size_of(batch)?;
+        Ok(self.filler.fill_batch(self.reserve(size)?, batch))
+    }
+
+    pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
+        let size = self.size_of(batch)?;
+        if self.admission.streams(size) {
+            return self.handovers.append(batch).await;
+        }
+        if let Some(reservation) = self.admission.at_once(size) {
+            return Ok(self.filler.fill_batch(reservation, batch));
+        }
+        let mut line =
+            InLine { appender: self, waiter: self.admission.join(Want::Bytes(size), true) };
+        std::future::poll_fn(|cx| {
+            self.process.check()?;
+            let alarm = Alarm::Waker(cx.waker().clone());
+            let polled = self.admission.poll(&mut line.waiter, &alarm);
+            polled.map_ok(|reservation| self.filler.fill_batch(reservation, batch))
+        })
+        .await
+    }
+
+    /// Pads the log to the end of its current segment, and gives the end of that padding.
+    pub fn finish_segment(&self, segment_size: u64) -> Result<Lsn> {
+        Ok(self.filler.fill_padding(self.admission.wait(Want::RestOfSegment(segment_size))?))
+    }
+
+    #[inline(always)]
+    fn reserve(&self, size: u64) -> Result<Reservation<'_>> {
+        match self.admission.at_once(size) {
+            Some(reservation) => Ok(reservation),
+            None => self.admission.wait(Want::Bytes(size)),
+        }
+    }
+
+    /// Also forgets where the batch was appended before.
+    fn size_of(&self, batch: &mut Batch) -> Result<u64> {
+        batch.appended_at = None;
+        self.codec.check_batch(batch)
+    }
+}
+
+impl Drop for InLine<'_> {
+    fn drop(&mut self) {
+        // A forked child may find the line locked for ever.
+        if self.appender.process.is_current() {
+            self.appender.admission.leave(&self.waiter);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Appending: encode, be admitted, fill.
+//!
+//! Every refusal comes before the reservation, so a refused append leaves no trace.
+
+pub mod admission;
+mod appender;
+mod handover;
+mod line;
+
+pub use admission::Admission;
+pub use appender::Appender;
+pub use handover::Handovers;
+pub use line::Line;

@@ -1,0 +1,91 @@
+//! Several records that are appended, made durable and recovered as one.
+
+use std::fmt;
+
+use crate::format::crc;
+use crate::format::record::{HEADER_BYTES, MAX_PAYLOAD};
+use crate::lsn::Lsn;
+
+/// Records to append all or nothing, with [`Wal::append_batch`](crate::Wal::append_batch).
+///
+/// A batch is reusable: [`clear`](Self::clear) keeps its memory.
+#[derive(Clone, Default)]
+pub struct Batch {
+    payloads: Vec<u8>,
+    /// Each record's length and checksum.
+    records: Vec<(u32, u32)>,
+    /// Set instead of taking a record that passes a limit, so that appending refuses the whole.
+    pub(super) overflowed: bool,
+    pub(crate) appended_at: Option<Lsn>,
+}
+
+impl Batch {
+    /// The most bytes that a batch's records, or a single record, can hold: 1 GiB.
+    pub const MAX_BYTES: usize = MAX_PAYLOAD;
+
+    /// The most records that a batch can hold.
+    pub const MAX_RECORDS: usize = 1 << 24;
+
+    /// An empty batch. It allocates nothing.
+    pub fn new() -> Batch {
+        Batch::default()
+    }
+
+    /// Copies in one record, which may be empty.
+    ///
+    /// If that passes [`MAX_BYTES`](Self::MAX_BYTES) or [`MAX_RECORDS`](Self::MAX_RECORDS), the
+    /// batch is refused as [`TooLarge`](crate::ErrorKind::TooLarge) until it is cleared.
+    pub fn push(&mut self, data: &[u8]) {
+        self.appended_at = None;
+        self.overflowed |= data.len() > Batch::MAX_BYTES - self.payloads.len()
+            || self.records.len() == Batch::MAX_RECORDS;
+        if !self.overflowed {
+            self.records.push((data.len() as u32, crc::of(data)));
+            self.payloads.extend_from_slice(data);
+        }
+    }
+
+    /// Removes all records.
+    pub fn clear(&mut self) {
+        self.payloads.clear();
+        self.records.clear();
+        self.overflowed = false;
+        self.appended_at = None;
+    }
+
+    /// How many records it holds.
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Whether nothing has been pushed.
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && !self.overflowed
+    }
+
+    /// Each record's LSN, in order. Gives nothing unless the batch has been appended as it is now.
+    pub fn lsns(&self) -> impl Iterator<Item = Lsn> + '_ {
+        self.records.iter().scan(self.appended_at, |next, &(len, _)| {
+            next.replace((*next)?.plus(HEADER_BYTES + u64::from(len)))
+        })
+    }
+
+    /// The bytes of all its records.
+    pub(super) fn data_bytes(&self) -> u64 {
+        self.payloads.len() as u64
+    }
+
+    /// Each record with its checksum.
+    pub(super) fn records(&self) -> impl Iterator<Item = (&[u8], u32)> {
+        self.records.iter().scan(&self.payloads[..], |rest, &(len, crc)| {
+            Some((rest.split_off(..len as usize)?, crc))
+        })
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (records, bytes) = (self.len(), self.payloads.len());
+        f.debug_struct("Batch").field("records", &records).field("bytes", &bytes).finish()
+    }
+}

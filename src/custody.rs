@@ -1,0 +1,157 @@
+//! Checks that the log's files are still its own, and stops it if not.
+//!
+//! An open file takes writes and syncs long after it has lost its name, so nothing else would show
+//! that acknowledged records are going nowhere. Looking at a file makes its next write update the
+//! inode, which is too dear for every commit.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result};
+use crate::format::control::Control;
+use crate::format::segment::SegmentNo;
+use crate::lsn::Lsn;
+use crate::progress::Progress;
+use crate::read::Scanner;
+use crate::store::{Handle, Listing, Source, Store};
+
+/// A round looks at the files in use if nobody has for this long.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How many finished segments one check looks at. They take turns.
+pub const FILES_PER_CHECK: usize = 32;
+
+pub struct Custody {
+    progress: Arc<Progress>,
+    store: Arc<Store>,
+    source: Arc<Source>,
+    known: Mutex<Known>,
+}
+
+/// What the log knows of its segments, to compare their files with.
+#[derive(Default)]
+struct Known {
+    /// The file of each segment that the writer has entered. The last is in use.
+    ids: BTreeMap<SegmentNo, u128>,
+    /// The finished segment that was last looked at.
+    last_checked: Option<SegmentNo>,
+    /// Records that an older copy of a segment would lack. They are the first of the last write, the
+    /// first of the last write that filled a block, and the latter as of the check before. The second
+    /// is needed because the writer rewrites its last block, and so would mend an older copy there.
+    witnesses: [Option<Lsn>; 3],
+    /// How far the log was written at the last check, and the version of the file in use.
+    seen: Option<(Lsn, u128)>,
+}
+
+impl Custody {
+    pub fn new(progress: &Arc<Progress>, store: &Arc<Store>, source: &Arc<Source>) -> Custody {
+        let (progress, store, source) = (progress.clone(), store.clone(), source.clone());
+        Custody { progress, store, source, known: Mutex::default() }
+    }
+
+    /// Takes note of the file that the writer is about to use, and checks it.
+    pub fn note_segment(&self, handle: &Handle) -> Result<()> {
+        let file = self.store.dir.is_held().then(|| handle.file.identify().ok());
+        let Some(file) = file.flatten() else { return Ok(()) };
+        self.known.lock().ids.insert(handle.number, file.id);
+        self.check_segment_in_use()
+    }
+
+    pub fn note_written(&self, batches: Range<Lsn>) {
+        let [last, crossing, _] = &mut self.known.lock().witnesses;
+        *last = Some(batches.start);
+        if batches.start < batches.end.align_down(self.source.files.block) {
+            *crossing = *last;
+        }
+    }
+
+    fn in_use(&self) -> Option<SegmentNo> {
+        self.known.lock().ids.keys().next_back().copied()
+    }
+
+    /// The directory, the lock, the control file and the writer's segment.
+    pub fn check_files_in_use(&self) -> Result<()> {
+        self.store.check()?;
+        self.check_segment_in_use()
+    }
+
+    pub fn check_segment_in_use(&self) -> Result<()> {
+        let Some(number) = self.in_use() else { return Ok(()) };
+        let (written, seen) = (self.progress.written(), self.known.lock().seen);
+        let version = self.check_segment(number)?;
+        let is_touched = seen.is_some_and(|seen| seen.0 == written && Some(seen.1) != version);
+        if is_touched { self.check_witnesses() } else { Ok(()) }
+    }
+
+    /// Gives the file's version.
+    fn check_segment(&self, number: SegmentNo) -> Result<Option<u128>> {
+        let (dir, name) = (&self.store.dir, number.file_name());
+        let id = self.known.lock().ids.get(&number).copied();
+        let named = id.map_or(Ok(()), |id| dir.check_named(id, &name, "a segment"));
+        let checked = named.and_then(|()| match dir.identify(&name) {
+            Some(file) if file.size != self.source.files.layout.file_size() => {
+                Err(Error::taken("a segment", "resized").in_file(dir.join(&name)))
+            }
+            file => Ok(file.map(|file| file.version)),
+        });
+        // A checkpoint may have let it go meanwhile, even before the writer has left it.
+        if number < self.store.control().oldest() { Ok(None) } else { checked }
+    }
+
+    /// Fails if a file has kept its name and size, but has been given older content. Mere damage
+    /// is left for readers to report.
+    fn check_witnesses(&self) -> Result<()> {
+        let witnesses = self.known.lock().witnesses;
+        for lsn in witnesses.into_iter().flatten() {
+            let mut scanner = Scanner::new(self.source.clone(), self.store.control().epoch, lsn);
+            if scanner.finds_no_header(self.progress.written())
+                && lsn >= self.store.control().first()
+            {
+                return Err(self
+                    .source
+                    .files
+                    .locate(Error::taken("a segment", "overwritten"), lsn));
+            }
+        }
+        self.known.lock().witnesses[2] = witnesses[1];
+        Ok(())
+    }
+
+    /// Those, and the other segments that the log keeps: it does not open without them. All must
+    /// have their names, and `most` get a closer look. No commit does this, since it takes long.
+    ///
+    /// What a `checkpoint` is about to let go of is left out, so that it can still save the log.
+    pub fn check_all_files(&self, checkpoint: Lsn, most: usize) -> Result<()> {
+        self.progress.guard(|| {
+            self.check_files_in_use()?;
+            let (dir, highest) = (&self.store.dir, self.store.control().highest);
+            // A listing that fails, say for want of descriptors, proves nothing.
+            let Some(Ok(listing)) = dir.is_held().then(|| Listing::of(dir)) else { return Ok(()) };
+            let mut control = Control::clone(&self.store.control());
+            control.checkpoint = control.checkpoint.max(checkpoint);
+            let kept = || control.oldest().through(highest);
+            if let Some(number) = kept().find(|number| !listing.segments.contains(number)) {
+                let error = Error::taken("a segment", "moved or deleted");
+                return Err(error.in_file(self.source.files.path(number)));
+            }
+
+            let last = self.known.lock().last_checked;
+            let later = kept().filter(|&number| Some(number) > last);
+            for number in later.chain(kept().filter(|&number| Some(number) <= last)).take(most) {
+                self.check_segment(number)?;
+                self.known.lock().last_checked = Some(number);
+            }
+            let Some(in_use) = self.in_use() else { return Ok(()) };
+            let (written, version) = (self.progress.written(), self.check_segment(in_use)?);
+            self.check_witnesses()?;
+            let (oldest, mut known) = (self.store.control().oldest(), self.known.lock());
+            known.seen = version.map(|version| (written, version));
+            known.ids = known.ids.split_off(&oldest.min(in_use));
+            Ok(())
+        })
+    }
+}

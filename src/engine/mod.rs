@@ -1,0 +1,13 @@
+//! What takes several parts at once: opening, wiring them up, the background task, reading at a
+//! caller's position, and closing.
+
+mod background;
+mod close;
+mod lookup;
+mod open;
+mod settings;
+mod start;
+
+pub use lookup::Lookup;
+pub use settings::{DEFAULT_PAGE_SIZE, Settings};
+pub use start::{Parts, start};

@@ -1,0 +1,124 @@
+//! Builds the parts of an open log from the bottom up, hands each those that it needs, and starts
+//! the two tasks.
+
+use std::sync::Arc;
+
+use super::background::Background;
+use super::close::Closer;
+use super::lookup::Lookup;
+use super::open::{Opened, open};
+use super::settings::Settings;
+use crate::append::{Admission, Appender, Handovers, Line};
+use crate::codec::Codec;
+use crate::custody::Custody;
+use crate::error::{Error, Result};
+use crate::flush::{Device, Filler, Flusher, Planner, Writer, headroom};
+use crate::format::record::HeaderFormat;
+use crate::lsn::Lsn;
+use crate::progress::Progress;
+use crate::recovery::Recovery;
+use crate::retention::Retention;
+use crate::ring::{Drain, Ring};
+use crate::runtime::{Host, Task, event, report_here};
+use crate::space::{Files, Keeper, Remover, Space};
+use crate::store::Source;
+use crate::vfs::{AlignedBuf, Dir};
+
+/// The parts that the public calls go to. Only [`Wal`](crate::Wal) has this, and it has no methods.
+#[derive(Clone)]
+pub struct Parts {
+    pub progress: Arc<Progress>,
+    pub appender: Appender,
+    pub flusher: Arc<Flusher>,
+    pub retention: Arc<Retention>,
+    pub lookup: Arc<Lookup>,
+    pub closer: Arc<Closer>,
+}
+
+/// Also gives what recovery found, and what is known to weaken a sync here.
+pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&'static str>)> {
+    let dir = dir.anchored()?;
+    let host = Host::new(dir.scheduler());
+    let Opened { store, source, supply, spares, counters, recovery, caveat } =
+        open(&dir, settings, &host)?;
+    let (control, segments, method) = (store.control(), &source.files, &settings.sync_method);
+    let (layout, epoch, is_durable) =
+        (control.layout, control.epoch, method.guarantee().is_durable());
+    segments.report_fallback(&host);
+    let (ring, drain) = make_ring(&source, recovery.end, settings)?;
+    report_opening(&dir, &recovery, caveat);
+
+    let progress = Arc::new(Progress::new(&host, counters, &ring, control.first()));
+    let keeper_bell = progress.new_bell();
+    let custody = Arc::new(Custody::new(&progress, &store, &source));
+    let retention = Arc::new(Retention::new(&progress, (&store, &source), &custody, &keeper_bell));
+
+    let files = Arc::new(Files::new(&progress, segments, method.write_through(), &keeper_bell));
+    files.open_ahead(supply.usable_end()).map_or(Ok(()), |(error, _)| Err(error))?;
+    let space = Arc::new(Space::new(&progress, supply.usable_end(), &keeper_bell));
+    let remover = Remover::new(&progress, &spares);
+    let keeper =
+        Keeper::new((&progress, &retention, &custody), (&space, &files), (supply, &remover));
+
+    let device = Device::new(&progress, (segments, &files), &custody, method)?;
+    let output = (Planner { layout, is_durable }, device, epoch.pad_unit);
+    let writer = Arc::new(Writer::new(&progress, (&ring, drain), output, &custody));
+    let format = HeaderFormat::new(layout.log_id);
+    let filler = Filler::new((&progress, &ring, &writer), (format, epoch), is_durable);
+    let flusher =
+        Flusher::new((&progress, &writer, &filler), settings.commit_delay, store.dir.path.clone());
+    let flusher = Arc::new(flusher);
+
+    // After a checkpoint at the end, all files but the one that holds the end are free.
+    let free_bytes = (settings.max_files(&layout)? - 1).saturating_mul(layout.segment_size);
+    let codec = Codec::new(free_bytes.saturating_sub(headroom(epoch.pad_unit)));
+    let line = Line::new(&progress, &writer.bell);
+    let admission =
+        Admission::new((&progress, &ring), (&space, writer.clone()), line, epoch.pad_unit);
+    let admission = Arc::new(admission);
+    let handovers = Arc::new(Handovers::new((&progress, &admission, &filler), &writer.bell));
+    let appender = Appender::new(host.process, (codec, &admission, filler), &handovers);
+
+    let background = Background::new(
+        (&progress, &space),
+        (&flusher, &writer),
+        (&admission, &handovers),
+        settings.flush_interval,
+    );
+    let lookup = Arc::new(Lookup::new(&progress, (&store, &source), &flusher));
+    let closer = Arc::new(Closer::new(
+        (&progress, &flusher, &writer),
+        (&retention, &custody, remover),
+        (&store, &source),
+    ));
+
+    let tasks: [(&str, Box<dyn Task>); 2] =
+        [("pagewal-writer", Box::new(background)), ("pagewal-keeper", Box::new(keeper))];
+    for (name, task) in tasks {
+        let join = host.scheduler.start(name, task).inspect_err(|_| _ = closer.close());
+        closer.add_task(join.map_err(|cause| Error::io("start a thread", cause))?);
+    }
+    Ok((Parts { progress, appender, flusher, retention, lookup, closer }, recovery, caveat))
+}
+
+/// A ring that goes on at `end`. It starts with the log's last block, which will be written again.
+fn make_ring(source: &Source, end: Lsn, settings: &Settings) -> Result<(Arc<Ring>, Drain)> {
+    let (block, page_size) = (source.files.block, source.files.layout.page_size);
+    let mut tail = AlignedBuf::new(block as usize, block)?;
+    source.read_until(end.align_down(block), &mut tail, end)?;
+    let size = settings.buffer_size.next_power_of_two().max(2 * page_size);
+    Ring::new(size as usize, (page_size, block), end, &tail[..end.offset_in(block) as usize])
+}
+
+fn report_opening(dir: &Dir, recovery: &Recovery, caveat: Option<&'static str>) {
+    let dir = &dir.path;
+    report_here(event!(INFO, dir = dir, recovery = recovery; "opened the log"));
+    if recovery.dropped_bytes > 0 {
+        report_here(event!(WARN, dir = dir, bytes = recovery.dropped_bytes; "dropped a torn tail"));
+    }
+    if let Some(caveat) = caveat {
+        report_here(
+            event!(WARN, dir = dir, caveat = caveat; "a sync does less here than it promises"),
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! Flushing: from a position to a round of group commit, and on to the writer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::filler::Filler;
+use super::group::{Group, Rounds, Urgency};
+use super::pacer::CommitDelay;
+use super::writer::Writer;
+use crate::error::Result;
+use crate::lsn::Lsn;
+use crate::progress::Progress;
+use crate::runtime::event;
+use crate::runtime::primitives::AtomicLsn;
+
+/// A round that takes longer than this is reported as an event.
+const SLOW_SYNC: Duration = Duration::from_millis(500);
+
+/// Every `target` here comes from [`Progress::target`], or is a batch end.
+pub struct Flusher {
+    pub(super) progress: Arc<Progress>,
+    writer: Arc<Writer>,
+    filler: Filler,
+    group: Group,
+    /// How far futures want the background task to flush.
+    requested: AtomicLsn,
+    /// For events.
+    dir: PathBuf,
+}
+
+impl Flusher {
+    pub fn new(
+        (progress, writer, filler): (&Arc<Progress>, &Arc<Writer>, &Filler),
+        delay: CommitDelay,
+        dir: PathBuf,
+    ) -> Flusher {
+        Flusher {
+            progress: progress.clone(),
+            writer: writer.clone(),
+            filler: filler.clone(),
+            group: Group::new(delay),
+            requested: AtomicLsn::new(Lsn::ZERO),
+            dir,
+        }
+    }
+
+    /// Returns once the durable end has reached `target`, sharing a sync with others.
+    pub fn commit(&self, target: Lsn) -> Result<()> {
+        if self.count_commit(target) { self.join_group(target) } else { Ok(()) }
+    }
+
+    /// Has the background task do that.
+    pub(super) fn request(&self, target: Lsn) {
+        if self.count_commit(target) && self.requested.raise(target) {
+            self.writer.bell.notify();
+        }
+    }
+
+    /// Tells whether it needs a sync.
+    fn count_commit(&self, target: Lsn) -> bool {
+        let needs_sync = self.progress.durable() < target;
+        if needs_sync {
+            self.progress.counters.commits.add(1);
+        }
+        needs_sync
+    }
+
+    pub(super) fn join_group(&self, target: Lsn) -> Result<()> {
+        let flushed = self.group.flush(self, &self.progress, target, Urgency::Gather);
+        self.progress.host.notifier.await_events();
+        flushed
+    }
+
+    /// The background task's share: one committer on behalf of all futures.
+    pub fn flush_requested(&self) -> Result<()> {
+        self.group.flush(self, &self.progress, self.requested.get(), Urgency::Gather)
+    }
+
+    /// A flush for the log's own purposes, which waits for no other committer.
+    pub fn flush_now(&self, target: Lsn) -> Result<()> {
+        self.group.flush(self, &self.progress, target, Urgency::Now)
+    }
+
+    /// Returns once everything below `target` has been handed to the operating system.
+    pub fn write_out(&self, target: Lsn) -> Result<()> {
+        if self.progress.written() >= target {
+            return Ok(());
+        }
+        self.writer.write_until(self.filler.pad_flush(self.progress.head())?)
+    }
+
+    /// Lets the mark move up to the durable end.
+    pub fn settle(&self) -> Result<()> {
+        self.writer.settle()
+    }
+
+    /// Whether a flush would have to wait for someone else.
+    pub fn is_busy(&self) -> bool {
+        self.writer.is_busy() || self.group.is_busy()
+    }
+}
+
+impl Rounds for Flusher {
+    fn make_durable(&self, goal: Lsn) -> Result<Lsn> {
+        self.writer.sync_until(self.filler.pad_flush(goal)?)
+    }
+
+    fn note_round(&self, time: Duration) {
+        self.progress.counters.flushes.record(time);
+        if time > SLOW_SYNC {
+            let event = event!(WARN, dir = self.dir.clone(), time = time; "a sync was slow");
+            self.progress.host.notifier.report(event);
+        }
+    }
+}

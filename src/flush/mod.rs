@@ -1,0 +1,21 @@
+//! From the ring to the disk: who leads a round, what the round does, and the I/O itself.
+//!
+//! Two rights keep it free of deadlock. The *lead* of a round may be held while waiting for an append
+//! to finish its copy. The *writer's baton* may not, because that append may need it to make room.
+
+mod device;
+mod filler;
+mod flusher;
+mod future;
+pub mod group;
+mod pacer;
+mod planner;
+mod writer;
+
+pub use device::Device;
+pub use filler::{Appended, Filler, headroom};
+pub use flusher::Flusher;
+pub use future::Flush;
+pub use pacer::CommitDelay;
+pub use planner::Planner;
+pub use writer::Writer;

@@ -1,0 +1,145 @@
+//! The keeper: a task that prepares segments ahead of the appends, moves the mark, and checks the
+//! files. It has no timer, and runs only when another part rings its bell.
+
+use std::sync::Arc;
+
+use super::demand::{Demand, Shortage, Space};
+use super::files::Files;
+use super::spares::{Remover, reserve};
+use super::supply::{Fill, Supply};
+use crate::custody::{Custody, FILES_PER_CHECK};
+use crate::error::Result;
+use crate::format::segment::Layout;
+use crate::lsn::Lsn;
+use crate::progress::{Fate, Progress};
+use crate::retention::Retention;
+use crate::runtime::{Event, Moment, Next, Task};
+
+/// With this many bytes to a flush, zero-filling costs more than the journal commits it saves.
+const BULK_BYTES_PER_FLUSH: u64 = 512 << 10;
+
+/// How far the mark may fall behind under bulk load. It bounds what an open has to read.
+const MOST_MARK_LAG: u64 = 64 << 20;
+
+pub struct Keeper {
+    progress: Arc<Progress>,
+    retention: Arc<Retention>,
+    custody: Arc<Custody>,
+    space: Arc<Space>,
+    files: Arc<Files>,
+    supply: Supply,
+    remover: Remover,
+    /// How many segments to keep prepared past the one being appended to.
+    ahead: u64,
+    /// Where the appends had got to, and the count of flushes, at the last preparation.
+    last: (Lsn, u64),
+}
+
+impl Keeper {
+    pub fn new(
+        (progress, retention, custody): (&Arc<Progress>, &Arc<Retention>, &Arc<Custody>),
+        (space, files): (&Arc<Space>, &Arc<Files>),
+        (supply, remover): (Supply, &Remover),
+    ) -> Keeper {
+        Keeper {
+            progress: progress.clone(),
+            retention: retention.clone(),
+            custody: custody.clone(),
+            space: space.clone(),
+            files: files.clone(),
+            supply,
+            remover: remover.clone(),
+            ahead: 1,
+            last: (progress.head(), 0),
+        }
+    }
+
+    fn work(&mut self) -> Result<()> {
+        // The demand first, then what is free. In the other order:
+        //   keeper:   finds no segment free
+        //   appender: checkpoints, then asks for a segment
+        //   keeper:   takes that request, and answers `Full`
+        let demand = self.space.take_demand();
+        self.supply.retire_below(self.retention.oldest_needed());
+        if demand.wants_check {
+            self.custody.check_all_files(Lsn::ZERO, FILES_PER_CHECK)?;
+        }
+        // Also before preparing, which takes long.
+        self.admit();
+        let shortage = self.prepare(demand)?;
+        let shortage = self.admit().or(shortage);
+        self.space.answer(
+            demand,
+            shortage.map(|(error, room)| (self.retention.explain_full(error), room)),
+        );
+        self.supply.limit_spares();
+        self.remover.remove_excess();
+        Ok(())
+    }
+
+    /// Makes the segments that are due, and stores that they exist.
+    fn prepare(&mut self, demand: Demand) -> Result<Option<Shortage>> {
+        let control = self.retention.control();
+        let layout = control.layout;
+        let current = layout.segment_of(self.progress.head());
+        let needed = layout.segment_before(demand.need).max(current);
+        let (mut highest, mut shortage) = (control.highest, None);
+        let is_short = self.supply.usable_end() < control.prepared_end();
+        if is_short || highest <= needed.plus(self.ahead / 2) {
+            let fill = self.adapt(&layout, demand);
+            let wanted = needed.max(current.plus(self.ahead));
+            let prepared = self.supply.prepare(wanted, current.plus(reserve(&layout)), fill)?;
+            (highest, shortage) = (prepared.highest, prepared.shortage);
+        }
+        // While pages are queueing for the device, the mark is not worth two more syncs of its own.
+        let is_fresh = self.progress.synced().since(control.mark) < MOST_MARK_LAG;
+        if highest != control.highest || !is_fresh || !self.progress.has_backlog() {
+            self.retention.update(|control| {
+                control.highest = highest;
+                Ok(())
+            })?;
+        }
+        Ok(shortage)
+    }
+
+    /// Admits appends as far as there are files for them. The control file must name those.
+    fn admit(&self) -> Option<Shortage> {
+        let usable_end = self.supply.usable_end();
+        let shortage = self.files.open_ahead(usable_end);
+        self.space.admit_until(shortage.as_ref().map_or(usable_end, |&(_, room)| room));
+        shortage
+    }
+
+    /// Sets how far to prepare ahead, and chooses how, from the load since the last time.
+    fn adapt(&mut self, layout: &Layout, demand: Demand) -> Fill {
+        let now = (self.progress.head().max(demand.need), self.progress.counters.flushes.count());
+        let (bytes, flushes) = (now.0.since(self.last.0), now.1 - self.last.1);
+        self.last = now;
+        let is_bulk = bytes > flushes * BULK_BYTES_PER_FLUSH;
+        self.ahead = match (is_bulk, demand.is_awaited) {
+            (true, _) => reserve(layout),
+            (false, true) => (self.ahead * 2).min(reserve(layout)),
+            (false, false) => (self.ahead - 1).max(1),
+        };
+        if is_bulk { Fill::Allocate } else { Fill::Zeros }
+    }
+}
+
+impl Task for Keeper {
+    fn step(&mut self, _now: Moment) -> Next {
+        if self.progress.is(Fate::Stopping) {
+            return Next::Done;
+        }
+        // An error has poisoned the log, and reaches its callers that way.
+        let _ = self.progress.clone().guard(|| self.work());
+        Next::Bell
+    }
+
+    fn bell(&self) -> Arc<Event> {
+        self.space.keeper_bell.clone()
+    }
+
+    fn would_wait(&self) -> bool {
+        self.retention.is_updating() || self.remover.is_removing()
+    }
+}

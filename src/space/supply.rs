@@ -1,0 +1,230 @@
+//! Makes the next segments, from spares where there are any.
+//!
+//! A segment is at full size, has its header, and is durable in content and name before anyone is
+//! told of it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::demand::Shortage;
+use super::spares::Spares;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::format::CHECKSUMMED_SIZE;
+use crate::format::control::Control;
+use crate::format::segment::{SegmentHeader, SegmentNo};
+use crate::lsn::Lsn;
+use crate::stats::Counters;
+use crate::store::{Handle, Listing, Segments};
+use crate::vfs::{AlignedBuf, OpenMode, SyncKind, is_out_of_descriptors};
+
+/// Zeros go out in pieces this small so that a commit never queues behind much.
+const ZERO_PIECE: u64 = 256 << 10;
+
+/// How a new file gets its space.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fill {
+    /// Written once, so that no later sync has to commit the file system's journal.
+    Zeros,
+    /// Only reserved: under bulk load zeros would double the bytes written.
+    Allocate,
+}
+
+pub struct Supply {
+    segments: Arc<Segments>,
+    counters: Arc<Counters>,
+    spares: Arc<Spares>,
+    /// Files from here up are in use.
+    in_use: SegmentNo,
+    highest: SegmentNo,
+    /// Up to here their names are durable.
+    named: SegmentNo,
+    /// Segments from before this open that will be written, and may have holes or shared blocks.
+    inherited: VecDeque<SegmentNo>,
+    max_files: u64,
+}
+
+/// How far [`Supply::prepare`] got.
+pub struct Prepared {
+    pub highest: SegmentNo,
+    pub shortage: Option<Shortage>,
+}
+
+impl Supply {
+    /// Takes stock, once `control` is durable. Removes what a crash left half prepared.
+    pub fn new(
+        segments: Arc<Segments>,
+        spares: Arc<Spares>,
+        counters: Arc<Counters>,
+        (control, listing): (&Control, &Listing),
+        max_files: u64,
+    ) -> Result<Supply> {
+        for leftover in listing.segments.range(control.highest.next()..) {
+            segments.dir.remove(&leftover.file_name())?;
+        }
+        let (in_use, highest) = (control.oldest(), control.highest);
+        spares.add(listing.segments.range(..in_use).copied());
+        let inherited = control.layout.segment_of(control.mark).through(highest).collect();
+        let named = highest;
+        Ok(Supply { segments, counters, spares, in_use, highest, named, inherited, max_files })
+    }
+
+    /// How far the log can be written with no need for space.
+    pub fn usable_end(&self) -> Lsn {
+        self.segments.layout.start_of(self.inherited.front().copied().unwrap_or(self.named.next()))
+    }
+
+    /// Turns the segments below `oldest`, which the control file has let go of, into spares.
+    pub fn retire_below(&mut self, oldest: SegmentNo) {
+        self.spares.add(self.in_use.through(oldest).filter(|&number| number < oldest));
+        self.in_use = self.in_use.max(oldest);
+    }
+
+    /// Tells the spares how many of them may stay.
+    pub fn limit_spares(&self) {
+        self.spares.limit_to(self.room());
+    }
+
+    /// How many files `max_size` allows beside those in use.
+    fn room(&self) -> u64 {
+        self.max_files.saturating_sub(self.highest.next().since(self.in_use))
+    }
+
+    /// Prepares segments up to `wanted`. If it runs short, it gives back those past `keep`, so that
+    /// one refused append does not leave the disk full. An error must poison the log.
+    pub fn prepare(&mut self, wanted: SegmentNo, keep: SegmentNo, fill: Fill) -> Result<Prepared> {
+        let (before, layout) = (self.highest, self.segments.layout);
+        let mut shortage = self.own_inherited()?.map(|error| (error, self.usable_end()));
+        while self.highest < wanted && shortage.is_none() {
+            let number = self.highest.next();
+            // A file that cannot be had, say for want of descriptors, harms nothing either.
+            let error = match self.obtain(number) {
+                Err(error) => error,
+                Ok((handle, recycled)) => match self.complete(handle, recycled, fill) {
+                    Ok(()) => {
+                        self.highest = number;
+                        continue;
+                    }
+                    Err(error) if error.kind() == ErrorKind::Full => error,
+                    Err(error) => return Err(error),
+                },
+            };
+            // What kept the file from being made may keep it from being removed. It is made over.
+            let _ = self.segments.dir.remove(&number.file_name());
+            shortage = Some((error, layout.end_of(self.highest)));
+        }
+        if shortage.is_some() {
+            let keep = keep.max(before);
+            for number in keep.next().through(self.highest).rev() {
+                self.segments.dir.remove(&number.file_name())?;
+            }
+            self.highest = self.highest.min(keep);
+        }
+        if self.highest > self.named {
+            match self.segments.dir.sync() {
+                Ok(()) => self.named = self.highest,
+                // That sync never began, so it can be tried again.
+                Err(error) if error.io_error().is_some_and(is_out_of_descriptors) => {
+                    shortage = Some((error, self.usable_end()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Prepared { highest: self.named, shortage })
+    }
+
+    /// Gives the reason if one of them cannot be had just now.
+    fn own_inherited(&mut self) -> Result<Option<Error>> {
+        while let Some(&number) = self.inherited.front() {
+            match self.segments.open(number, OpenMode::WRITE).map(|file| self.own_blocks(&file)) {
+                Ok(Ok(())) => self.inherited.pop_front(),
+                Ok(Err(error)) if error.kind() != ErrorKind::Full => return Err(error),
+                Ok(Err(error)) | Err(error) => return Ok(Some(error)),
+            };
+        }
+        Ok(None)
+    }
+
+    /// Takes the space for that from the spares if need be.
+    fn own_blocks(&mut self, handle: &Handle) -> Result<()> {
+        loop {
+            let error = match self.segments.own_blocks(handle) {
+                Err(error) if error.kind() == ErrorKind::Full => error,
+                owned => return owned,
+            };
+            let Some(spare) = self.spares.take() else { return Err(error) };
+            if self.segments.dir.remove(&spare.file_name()).is_err() {
+                self.spares.put_back(spare);
+                return Err(error);
+            }
+        }
+    }
+
+    /// Opens a file under the name of `number`, and tells whether it was a spare.
+    fn obtain(&mut self, number: SegmentNo) -> Result<(Handle, bool)> {
+        let segments = &*self.segments;
+        if !segments.layout.can_hold(number) {
+            let message = "the log has used up its LSNs; copy its records into a new one";
+            return Err(Error::new(ErrorKind::Full, message).in_file(&segments.dir.path));
+        }
+        while let Some(spare) = self.spares.take() {
+            if self.recycle(spare, number).inspect_err(|_| self.spares.put_back(spare))? {
+                return Ok((segments.open(number, OpenMode::WRITE)?, true));
+            }
+        }
+        if self.room() == 0 {
+            let message = "the log has reached `max_size`; checkpoint it to make room";
+            return Err(Error::new(ErrorKind::Full, message).in_file(&segments.dir.path));
+        }
+        Ok((segments.open(number, OpenMode::CREATE)?, false))
+    }
+
+    /// Gives a spare the name of `number`, and tells whether it did. One that somebody has removed,
+    /// cut short or linked is no damage, and is only deleted.
+    fn recycle(&self, spare: SegmentNo, number: SegmentNo) -> Result<bool> {
+        let Segments { dir, layout, .. } = &*self.segments;
+        let is_whole = match self.segments.open(spare, OpenMode::READ) {
+            Ok(handle) => handle.file.size().is_ok_and(|size| size == layout.file_size()),
+            Err(error) if error.kind() == ErrorKind::Damaged => false,
+            Err(error) => return Err(error),
+        };
+        if is_whole && !dir.is_linked(&spare.file_name()) {
+            return dir.rename(&spare.file_name(), &number.file_name()).map(|()| true);
+        }
+        dir.remove(&spare.file_name()).map(|()| false)
+    }
+
+    fn complete(&mut self, mut handle: Handle, recycled: bool, fill: Fill) -> Result<()> {
+        if recycled {
+            self.own_blocks(&handle)?;
+        } else {
+            grow(&self.segments, &mut handle, fill)?;
+        }
+        write_header(&self.segments, &mut handle)?;
+        let Counters { segments_created, segments_recycled, .. } = &*self.counters;
+        (if recycled { segments_recycled } else { segments_created }).add(1);
+        Ok(())
+    }
+}
+
+/// Brings a new file to its full size.
+fn grow(segments: &Segments, handle: &mut Handle, fill: Fill) -> Result<()> {
+    let size = segments.layout.file_size();
+    match handle.file.allocate(size).context("allocate a segment", &segments.path(handle.number)) {
+        Ok(()) if fill == Fill::Allocate => return Ok(()),
+        Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+        _ => {}
+    }
+    let zeros = AlignedBuf::new(ZERO_PIECE.min(size) as usize, segments.block)?;
+    (0..size).step_by(zeros.len()).try_for_each(|offset| {
+        segments.write_at(handle, [&zeros[..ZERO_PIECE.min(size - offset) as usize]], offset)
+    })
+}
+
+/// Writes the header page and makes the whole file durable.
+fn write_header(segments: &Segments, handle: &mut Handle) -> Result<()> {
+    let header = SegmentHeader { layout: segments.layout, number: handle.number, stamp: None };
+    let mut page = AlignedBuf::new(segments.layout.page_size as usize, segments.block)?;
+    page[..CHECKSUMMED_SIZE].copy_from_slice(&header.encode());
+    segments.write_at(handle, [&page], 0)?;
+    segments.sync(handle, SyncKind::Full)
+}

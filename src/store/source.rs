@@ -1,0 +1,229 @@
+//! The log's bytes at an LSN. Every reader gets them here, whatever it reads for.
+//!
+//! A file is checked to be this very segment before its first byte is used, except in a salvage.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::segments::{DirectIo, Handle, Segments};
+use super::unreadable;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::format::CHECKSUMMED_SIZE;
+use crate::format::segment::{Layout, SegmentHeader, SegmentNo, Stamp};
+use crate::lsn::Lsn;
+use crate::vfs::{AlignedBuf, Blocks, Dir, OpenMode, transfer};
+
+const CACHED_FILES: usize = 8;
+const SWEEP_PIECE: u64 = 1 << 20;
+
+pub struct Source {
+    pub files: Arc<Segments>,
+    purpose: Purpose,
+    /// The unreadable blocks that salvaging has met, by file and offset.
+    unreadable: Mutex<BTreeSet<(SegmentNo, u64)>>,
+    cache: Mutex<Cache>,
+}
+
+/// What the files are read for, which decides what becomes of one that is not sound.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// An unreadable block is an I/O error.
+    Running,
+    /// An unreadable block is damage.
+    Checking,
+    /// Reads ignore a file's header and size, and see zeros where nothing can be read.
+    Salvage,
+}
+
+#[derive(Default)]
+struct Cache {
+    /// The most recently opened last.
+    handles: VecDeque<Handle>,
+    /// No file below this is kept open.
+    oldest: Option<SegmentNo>,
+}
+
+impl Source {
+    pub fn new(files: impl Into<Arc<Segments>>, purpose: Purpose) -> Arc<Source> {
+        let (unreadable, cache) = Default::default();
+        Arc::new(Source { files: files.into(), purpose, unreadable, cache })
+    }
+
+    /// For checking a log from outside, on the device that holds the file `sample`.
+    pub fn to_check(dir: &Dir, layout: Layout, sample: &str) -> Result<Arc<Source>> {
+        let files = Segments::new(dir, layout, DirectIo::Auto, dir.blocks(sample)?)?;
+        Ok(Source::new(files, Purpose::Checking))
+    }
+
+    /// The same files, for the same purpose, read past the page cache.
+    pub fn past_cache(&self, blocks: Blocks) -> Result<Arc<Source>> {
+        let files = Segments::new(&self.files.dir, self.files.layout, DirectIo::Always, blocks)?;
+        Ok(Source::new(files, self.purpose))
+    }
+
+    /// Opens a file to read, having checked that it is whole and is this segment of this log.
+    pub fn open_checked(&self, number: SegmentNo) -> Result<(Handle, Option<Stamp>)> {
+        let mut handle = self.files.open(number, OpenMode::READ)?;
+        let size = self.files.size(&handle)?;
+        if size != self.files.layout.file_size() {
+            let problem =
+                format!("a segment has {size} bytes, not {}", self.files.layout.file_size());
+            return Err(self.files.locate_file(Error::damaged(problem), number));
+        }
+        let mut block = AlignedBuf::new(self.files.block as usize, self.files.block)?;
+        self.read_at(&mut handle, &mut block, 0)?;
+        let head = block.first_chunk::<CHECKSUMMED_SIZE>().expect("a block holds a header");
+        let error = match SegmentHeader::decode(head) {
+            Ok(header) if header.layout != self.files.layout => {
+                Error::damaged("a segment belongs to another log")
+            }
+            Ok(header) if header.number != number => Error::damaged("a segment has the wrong name"),
+            Ok(header) => return Ok((handle, header.stamp)),
+            Err(flaw) => flaw.into(),
+        };
+        Err(self.files.locate_file(error, number))
+    }
+
+    /// Checks each file that an open needs whole, given the log's mark and its highest segment.
+    pub fn check_tail(&self, mark: Lsn, highest: SegmentNo) -> Result<()> {
+        let mut tail = self.files.layout.segment_of(mark).through(highest);
+        tail.try_for_each(|number| self.open_checked(number).map(drop))
+    }
+
+    /// At an unreadable block, the error has its offset, and `buf` has all before it.
+    fn read_at(&self, handle: &mut Handle, buf: &mut [u8], offset: u64) -> Result<()> {
+        let number = handle.number;
+        let mut read = |buf: &mut [u8], offset| self.files.read_at(handle, buf, offset);
+        let mut outcome = read(buf, offset);
+        if !outcome.as_ref().is_err_and(unreadable::is_suspect) {
+            return outcome;
+        }
+        let (size, ends) =
+            (self.files.block as usize, [0, self.files.layout.file_size() - self.files.block]);
+        for (at, block) in (offset..).step_by(size).zip(buf.chunks_mut(size)) {
+            let Err(error) = unreadable::read_again(&mut read, (block, at), ends) else { continue };
+            if !error.is_unreadable() || self.purpose == Purpose::Running {
+                return Err(error);
+            }
+            if self.purpose == Purpose::Checking {
+                return Err(error.into_damage());
+            }
+            block.fill(0);
+            self.unreadable.lock().insert((number, at));
+            outcome = Ok(());
+        }
+        outcome
+    }
+
+    /// Reads whole blocks of the log, across segments.
+    pub fn read(&self, mut from: Lsn, mut buf: &mut [u8]) -> Result<()> {
+        while !buf.is_empty() {
+            let number = self.files.layout.segment_of(from);
+            let len = self.files.layout.end_of(number).since(from).min(buf.len() as u64);
+            let (piece, rest) = buf.split_at_mut(len as usize);
+            let offset = self.files.layout.file_offset(from);
+            let read = if self.purpose == Purpose::Salvage {
+                self.read_raw(number, piece, offset)
+            } else {
+                self.read_at(&mut self.cached(number)?, piece, offset)
+            };
+            read.map_err(|error| {
+                let before = error.offset().map_or(0, |at| at.saturating_sub(offset));
+                error.at(from.plus(before))
+            })?;
+            (from, buf) = (from.plus(len), rest);
+        }
+        Ok(())
+    }
+
+    /// The same, with zeros in place of whatever lies past `end`.
+    pub fn read_until(&self, from: Lsn, buf: &mut [u8], end: Lsn) -> Result<()> {
+        let kept = end.since(from).min(buf.len() as u64) as usize;
+        self.read(from, &mut buf[..kept.next_multiple_of(self.files.block as usize)])?;
+        buf[kept..].fill(0);
+        Ok(())
+    }
+
+    /// Reads whole blocks of a file, whatever its header, with zeros for what it lacks.
+    pub fn read_raw(&self, number: SegmentNo, buf: &mut [u8], offset: u64) -> Result<()> {
+        buf.fill(0);
+        let mut handle = match self.files.open(number, OpenMode::READ) {
+            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
+            handle => handle?,
+        };
+        let len = self.files.size(&handle)?.saturating_sub(offset).min(buf.len() as u64);
+        let (blocks, stub) =
+            buf[..len as usize].split_at_mut((len - len % self.files.block) as usize);
+        self.read_at(&mut handle, blocks, offset)?;
+        if stub.is_empty() {
+            return Ok(());
+        }
+        // Direct I/O cannot read the end of a file that was cut within a block.
+        let (file, at) =
+            (self.files.dir.open(&number.file_name(), OpenMode::READ)?, blocks.len() as u64);
+        transfer::read_all(&*file, stub, offset + at, 1)
+            .context("read a segment", &self.files.path(number))
+    }
+
+    /// Reads all of a file that does not hold the log's `known` part, to meet unreadable blocks.
+    pub fn sweep(&self, number: SegmentNo, known: &Range<Lsn>) -> Result<()> {
+        let Layout { page_size, segment_size, .. } = self.files.layout;
+        let start = self.files.layout.start_of(number);
+        let offset_of = |lsn: Lsn| page_size + lsn.since(start).min(segment_size);
+        let (before, after) = (
+            known.start.align_down(self.files.block),
+            known.end.max(known.start).align_down(self.files.block),
+        );
+        let mut buffer = AlignedBuf::new(SWEEP_PIECE.min(segment_size) as usize, self.files.block)?;
+        for part in [0..offset_of(before), offset_of(after)..self.files.layout.file_size()] {
+            for offset in part.clone().step_by(buffer.len()) {
+                let len = (part.end - offset).min(buffer.len() as u64) as usize;
+                self.read_raw(number, &mut buffer[..len], offset).map_err(|error| {
+                    let lsn = self.files.layout.lsn_at(number, error.offset().unwrap_or(0));
+                    error.at(lsn)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The unreadable blocks that salvaging has met so far, by file and offset.
+    pub fn unreadable(&self) -> BTreeSet<(SegmentNo, u64)> {
+        self.unreadable.lock().clone()
+    }
+
+    fn cached(&self, number: SegmentNo) -> Result<Handle> {
+        let fits = |handle: &&Handle| handle.number == number && self.files.is_current(handle);
+        if let Some(handle) = self.cache.lock().handles.iter().find(fits) {
+            return Ok(handle.clone());
+        }
+        let (handle, _) = self.open_checked(number)?;
+        self.change_cache(|cache| cache.handles.push_back(handle.clone()));
+        Ok(handle)
+    }
+
+    pub fn close_files(&self) {
+        let handles = std::mem::take(&mut self.cache.lock().handles);
+        drop(handles);
+    }
+
+    /// Closes the files below `oldest`, which would otherwise keep the space of a removed one.
+    pub fn close_files_below(&self, oldest: SegmentNo) {
+        self.change_cache(|cache| cache.oldest = cache.oldest.max(Some(oldest)));
+    }
+
+    /// Then closes, outside the lock, the files that the cache must not or cannot keep.
+    fn change_cache(&self, change: impl FnOnce(&mut Cache)) {
+        let mut cache = self.cache.lock();
+        change(&mut cache);
+        let (oldest, handles) = (cache.oldest, std::mem::take(&mut cache.handles));
+        let (mut kept, mut closed): (VecDeque<_>, _) =
+            handles.into_iter().partition(|handle| Some(handle.number) >= oldest);
+        closed.extend(kept.drain(..kept.len().saturating_sub(CACHED_FILES)));
+        cache.handles = kept;
+        drop(cache);
+    }
+}
