@@ -1,8 +1,8 @@
 //! Checks that the log's files are still its own, and stops it if not.
 //!
-//! An open file takes writes and syncs long after it has lost its name, so nothing else would show
-//! that acknowledged records are going nowhere. Looking at a file makes its next write update the
-//! inode, which is too dear for every commit.
+//! Writes and syncs to an open file still succeed after it has been deleted or replaced, so nothing
+//! else would show that acknowledged records are being lost. The checks do not run at every commit,
+//! because a `stat` of a file makes its next write update the inode, which is slow.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,10 +19,10 @@ use crate::progress::Progress;
 use crate::read::Scanner;
 use crate::store::{Handle, Listing, Source, Store};
 
-/// A round looks at the files in use if nobody has for this long.
+/// A round checks the files in use if this much time has passed since a round last did.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How many finished segments one check looks at. They take turns.
+/// How many segments one check examines closely. The next check goes on where the last one stopped.
 pub const FILES_PER_CHECK: usize = 32;
 
 pub struct Custody {
@@ -35,15 +35,19 @@ pub struct Custody {
 /// What the log knows of its segments, to compare their files with.
 #[derive(Default)]
 struct Known {
-    /// The file of each segment that the writer has entered. The last is in use.
+    /// The file id of each segment that the writer has entered. The last entry is the one in use.
     ids: BTreeMap<SegmentNo, u128>,
-    /// The finished segment that was last looked at.
+    /// The segment that `check_all_files` last examined closely.
     last_checked: Option<SegmentNo>,
-    /// Records that an older copy of a segment would lack. They are the first of the last write, the
-    /// first of the last write that filled a block, and the latter as of the check before. The second
-    /// is needed because the writer rewrites its last block, and so would mend an older copy there.
+    /// Recent records, which would be missing if a segment were overwritten with an older copy:
+    ///
+    /// - the first record of the last write;
+    /// - the first record of the last write that filled a block. The writer rewrites its unfinished
+    ///   last block, so a record there can be present even after an overwrite;
+    /// - the second entry as it was at the previous check.
     witnesses: [Option<Lsn>; 3],
-    /// How far the log was written at the last check, and the version of the file in use.
+    /// How far the log was written at the last `check_all_files`, and the version then of the file
+    /// in use. A new version with no new write suggests that someone else has changed the file.
     seen: Option<(Lsn, u128)>,
 }
 
@@ -73,7 +77,7 @@ impl Custody {
         self.known.lock().ids.keys().next_back().copied()
     }
 
-    /// The directory, the lock, the control file and the writer's segment.
+    /// Checks the directory, the lock, the control file and the writer's segment.
     pub fn check_files_in_use(&self) -> Result<()> {
         self.store.check()?;
         self.check_segment_in_use()
@@ -87,7 +91,7 @@ impl Custody {
         if is_touched { self.check_witnesses() } else { Ok(()) }
     }
 
-    /// Gives the file's version.
+    /// Checks that the segment's file has not been replaced or resized, and returns its version.
     fn check_segment(&self, number: SegmentNo) -> Result<Option<u128>> {
         let (dir, name) = (&self.store.dir, number.file_name());
         let id = self.known.lock().ids.get(&number).copied();
@@ -98,7 +102,8 @@ impl Custody {
             }
             file => Ok(file.map(|file| file.version)),
         });
-        // A checkpoint may have let it go meanwhile, even before the writer has left it.
+        // A checkpoint may have released the segment meanwhile, even one that the writer has not
+        // left yet. Its file may then rightly have been renamed or removed.
         if number < self.store.control().oldest() { Ok(None) } else { checked }
     }
 
@@ -121,10 +126,12 @@ impl Custody {
         Ok(())
     }
 
-    /// Those, and the other segments that the log keeps: it does not open without them. All must
-    /// have their names, and `most` get a closer look. No commit does this, since it takes long.
+    /// Checks the files in use and every other retained segment, since the log does not open
+    /// without them. Every segment must be in the directory's listing, and up to `most` are also
+    /// checked for their id and size. This is too slow for a commit to do.
     ///
-    /// What a `checkpoint` is about to let go of is left out, so that it can still save the log.
+    /// Segments that the new `checkpoint` is about to release are left out, so that a checkpoint
+    /// past a lost segment can still save the log.
     pub fn check_all_files(&self, checkpoint: Lsn, most: usize) -> Result<()> {
         self.progress.guard(|| {
             self.check_files_in_use()?;

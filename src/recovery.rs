@@ -33,8 +33,9 @@ pub struct Recovery {
 
 /// Finds where the log ends.
 ///
-/// After a failed sync the page cache can hold bytes that the disk lacks. A padded log, whose tail
-/// must not be rewritten, is therefore synced and read `past_cache`. Any other is left to [`settle`].
+/// After a failed sync the page cache can hold bytes that the disk lacks. The tail of a padded log
+/// must not be rewritten, so the caller passes `past_cache`, and the tail is synced and then judged
+/// by direct reads. For any other log, [`settle`] rewrites the tail afterwards.
 pub fn find_end(
     source: &Arc<Source>,
     control: &Control,
@@ -58,8 +59,10 @@ pub fn find_end(
     Ok(Verdict { proven: verdict.end, ..verdict })
 }
 
-/// Makes the log durable up to the verdict's end, by writing the unproven part again. That is also
-/// the probe of direct I/O. The result is lower if the page cache dropped bytes that only it had.
+/// Makes the log durable up to the verdict's end, by rewriting and syncing the part that is not
+/// proven to be on disk. The write also shows whether direct I/O works.
+///
+/// The returned end is lower if the page cache has meanwhile evicted bytes that the disk never got.
 pub fn settle(source: &Arc<Source>, control: &Control, mut verdict: Verdict) -> Result<Verdict> {
     let layout = control.layout;
     store::replace_linked(source, layout.segment_of(control.mark).through(control.highest))?;
@@ -67,7 +70,9 @@ pub fn settle(source: &Arc<Source>, control: &Control, mut verdict: Verdict) -> 
     while verdict.proven < verdict.end {
         rewrite(source, verdict.proven, verdict.end)?;
         let end = whole_until(source, control.epoch, verdict.proven..verdict.end)?;
-        // `proven` is a record's word, and one that names no boundary must not cut the log there.
+        // `proven` comes from a record's claim, which may not be a batch boundary. A walk from
+        // there then fails on a sound log, so the log is cut only if a walk from the mark fails
+        // too.
         let from_mark = || whole_until(source, control.epoch, control.mark..verdict.end);
         if end == verdict.end || from_mark()? == verdict.end {
             return Ok(verdict);
@@ -75,7 +80,8 @@ pub fn settle(source: &Arc<Source>, control: &Control, mut verdict: Verdict) -> 
         verdict.dropped_bytes += verdict.end.since(end);
         verdict.end = end;
     }
-    // Nothing is in doubt, so probe where that can do no harm: a padded log rewrites no block.
+    // Nothing is left to rewrite, so try a write at the end to see whether direct I/O works. Skip
+    // it if the end is inside a pad unit: a padded log never rewrites a block that holds records.
     let harmless = verdict.end.offset_in(control.epoch.pad_unit) == 0;
     if harmless && verdict.end < control.prepared_end() {
         probe(source, verdict.end)?;
@@ -126,7 +132,7 @@ fn write_piece(source: &Source, mut from: Lsn, to: Lsn, end: Lsn) -> Result<()> 
     source.files.sync(&handle, SyncKind::Data)
 }
 
-/// Fences off everything past `start`, without erasing it.
+/// Starts a new epoch at `start`. Old records past `start` stay on disk, but are no longer valid.
 pub fn begin_epoch(
     control: &mut Control,
     start: Lsn,

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::runtime::Moment;
 
-/// One stalled sync must not make later groups wait for as long.
+/// Caps the typical sync time, so that a spell of stalled syncs does not make later groups wait as
+/// long.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 const MOST_SKIPPED_ROUNDS: u32 = 32;
 
@@ -14,8 +15,8 @@ const MOST_SKIPPED_ROUNDS: u32 = 32;
 #[non_exhaustive]
 pub enum CommitDelay {
     /// Waits for as many committers as the last sync kept waiting, but only for as long as a sync
-    /// usually takes, or up to three times that while they keep arriving. It backs off while waiting
-    /// does not pay, and a lone committer never waits.
+    /// usually takes, or up to three times that while they keep arriving. It backs off while
+    /// waiting does not pay, and a lone committer never waits.
     #[default]
     Adaptive,
     /// Never waits. Those who arrive during a sync still share the next.
@@ -31,19 +32,20 @@ pub enum CommitDelay {
 
 pub struct Pacer {
     delay: CommitDelay,
-    /// How many committers the last round kept waiting, covered or not.
+    /// How many committers to expect: those whom the last round covered, and those who were left
+    /// waiting for the next.
     crowd: u32,
     /// When the next round starts at the latest, once that is decided.
     deadline: Option<Moment>,
-    /// How many were already there when the wait began, if there was one.
+    /// How many committers were waiting when the group was first held back. `None` if it was not.
     held: Option<u32>,
-    /// How many have arrived, as far as the deadline knows.
+    /// How many committers were waiting when `extend` last looked, or when the last round ended.
     arrived: u32,
     /// The deadline moves no further than this.
     latest: Moment,
     last_end: Moment,
     recent: [Duration; 5],
-    /// Their median, capped.
+    /// The median of the `recent` sync times, capped at `LONGEST_WAIT`.
     typical: Duration,
     /// Rounds still to start at once, after a wait that did not pay.
     skip: u32,
@@ -85,7 +87,8 @@ impl Pacer {
         })
     }
 
-    /// A crowd can take longer to wake than a sync takes. Leaving then would split it in two.
+    /// Returns the deadline, moved later if more committers have arrived. Waking a large group can
+    /// take longer than a sync, and starting the round meanwhile would split the group in two.
     fn extend(&mut self, waiting: u32, now: Moment) -> Option<Moment> {
         let deadline = self.deadline.as_mut()?;
         if waiting > std::mem::replace(&mut self.arrived, waiting) && now < *deadline {
@@ -103,7 +106,8 @@ impl Pacer {
             return;
         }
         match self.held.take() {
-            // A wait pays if the crowd came, and more commits a second than without it.
+            // The wait paid if all the expected committers came, and the commit rate was higher
+            // than it would have been without waiting: `covered / with_wait > before / sync`.
             Some(before) if covered >= expected && sync * covered > with_wait * before => {
                 self.next_skip = self.next_skip.div_ceil(2);
             }

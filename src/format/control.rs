@@ -37,7 +37,7 @@ pub struct Control {
     pub history: History,
     pub state: LogState,
     pub epoch: Epoch,
-    /// Everything below is durable behind a real barrier. Always a batch end.
+    /// Everything below the mark has been through a real sync. The mark is always a batch end.
     pub mark: Lsn,
     /// The highest prepared segment.
     pub highest: SegmentNo,
@@ -136,7 +136,7 @@ impl Control {
         encode_block(MAGIC, &raw)
     }
 
-    /// Gives the copy's sequence number too.
+    /// Returns the copy's sequence number and its content.
     pub fn decode(block: &[u8; CHECKSUMMED_SIZE]) -> Result<(u64, Control), Flaw> {
         const IMPOSSIBLE: Flaw = Flaw::Invalid("the control file holds impossible values");
         let raw: &Raw = decode_block(MAGIC, block, "the control file fails its checksum")?;

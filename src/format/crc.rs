@@ -18,14 +18,16 @@ pub fn extend(crc: u32, data: &[u8]) -> u32 {
     by_library(crc, data)
 }
 
-/// [`extend`] for bytes that are in registers. Storing fields and loading them as words would stall.
+/// [`extend`] for bytes that the caller has just computed, which can then stay in registers.
+/// Storing them field by field and loading them back as words would stall the processor.
 #[inline(always)]
 pub fn extend_by<const N: usize>(crc: u32, data: [u8; N]) -> u32 {
     #[cfg(target_arch = "x86_64")]
     if let Some(crc) = x86::extend(crc, &data) {
         return crc;
     }
-    // A copy of its own, so that only this path has to put the bytes in memory.
+    // `black_box` gives this path its own copy of the bytes, so that the path above need not put
+    // them in memory.
     by_library(crc, &std::hint::black_box(data))
 }
 

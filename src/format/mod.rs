@@ -98,7 +98,8 @@ fn block_checksum(block: &[u8; CHECKSUMMED_SIZE]) -> u32 {
     crc::of(&block[memoffset::span_of!(Preamble, checksum).end..])
 }
 
-/// The inverse of [`encode_block`]. The checksum is judged first: a flipped bit is not a new version.
+/// The inverse of [`encode_block`]. The checksum is checked before the version, so that a flipped
+/// bit is not mistaken for a newer format.
 fn decode_block<'a, T: Pod>(
     magic: [u8; 8],
     block: &'a [u8; CHECKSUMMED_SIZE],

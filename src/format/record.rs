@@ -61,7 +61,8 @@ pub struct Header {
     pub len: u32,
     pub tag: Tag,
     pub epoch: u32,
-    /// The log was durable up to here when the record was appended. Zero claims nothing.
+    /// The log was durable up to here when the record was appended. Zero means that the record
+    /// makes no such claim.
     pub claim: Lsn,
     pub payload_crc: u32,
     /// The header's own checksum, once it has been read. Encoding computes it anew.
@@ -101,7 +102,8 @@ impl HeaderFormat {
 
     #[inline(always)]
     pub fn encode(self, header: &Header) -> [u8; HEADER_SIZE] {
-        // A lag that does not fit claims nothing. Clamping it would claim too much.
+        // The claim is stored as its distance behind the record. If that lag does not fit, no claim
+        // is stored: a clamped lag would call bytes durable that may not be.
         let lag = match header.claim {
             Lsn::ZERO => NO_CLAIM,
             claim => u32::try_from(header.lsn.since(claim)).unwrap_or(NO_CLAIM),
@@ -121,7 +123,8 @@ impl HeaderFormat {
     #[inline(always)]
     pub fn decode(self, lsn: Lsn, bytes: &[u8; HEADER_SIZE]) -> Result<Header, Flaw> {
         let raw: &Raw = bytemuck::cast_ref(bytes);
-        // No log has epoch zero, so zeros fail even where their checksum happens to be zero.
+        // No log has epoch zero, so an all-zero header is rejected even at an LSN where its
+        // checksum happens to be zero.
         if raw.header_crc.get() != self.checksum(lsn, raw) || raw.epoch.get() == 0 {
             return Err(Flaw::Invalid("a record header fails its checksum"));
         }
@@ -146,7 +149,8 @@ impl HeaderFormat {
     }
 }
 
-/// The current epoch and where it starts. It fences off whatever an earlier one left behind.
+/// The current epoch and where it starts. Records of earlier epochs that lie past the start are
+/// leftovers, and are not part of the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch {
     pub number: u32,

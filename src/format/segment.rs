@@ -29,7 +29,7 @@ impl SegmentNo {
         self.plus(1)
     }
 
-    /// Segment 0 before the first; it never exists.
+    /// For the first segment this is segment 0, which never exists as a file.
     pub fn previous(self) -> SegmentNo {
         SegmentNo(self.0.saturating_sub(1))
     }
@@ -176,7 +176,8 @@ impl SegmentHeader {
         encode_block(MAGIC, &raw)
     }
 
-    /// Whether `block` can be the first bytes of a header, or none of them, and then zeros.
+    /// Whether `block` could be a header whose write was cut short: each byte of its magic is
+    /// either right or still zero.
     pub fn could_start(block: &[u8; CHECKSUMMED_SIZE]) -> bool {
         MAGIC.iter().zip(block).all(|(magic, byte)| byte == magic || *byte == 0)
     }

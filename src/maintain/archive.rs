@@ -90,7 +90,8 @@ impl FinishedSegments {
         self.check_records(layout.end_of(number))?;
         self.flusher.settle()?;
         self.next = number.next();
-        // The end of a batch that runs on through the next segment would skip that one.
+        // If the batch runs on through the whole next segment, resuming from its end would skip
+        // that segment. Resume from its start then.
         let skips = layout.segment_of(self.batch.end) > self.next;
         let resume = if skips { self.batch.start } else { self.batch.end };
         let first = std::mem::replace(&mut self.first, self.batch.end);
@@ -98,7 +99,7 @@ impl FinishedSegments {
         Ok(Some(FinishedSegment { log, number, first, resume, copied }))
     }
 
-    /// Moves on to the batch that reaches `end`, which is durable.
+    /// Checks records up to the first batch end at or past `end`. The log is durable up to `end`.
     fn check_records(&mut self, end: Lsn) -> Result<()> {
         let FinishedSegments { log, scanner, batch, .. } = self;
         log.origin.check_kept(batch.end)?;
@@ -151,9 +152,9 @@ impl FinishedSegment {
     /// Copies the segment into the directory `archive`, atomically and durably, and gives its path
     /// there. The directory is on the log's [`Vfs`](crate::vfs::Vfs), and is created if need be.
     ///
-    /// The copy is read back before it counts. A file that is there already is kept if it holds this
-    /// segment's bytes, and replaced if it holds only their start. The time does not grow with the
-    /// archive. It takes no lock, so only one archiver at a time may copy into a directory.
+    /// The copy is read back before it counts. A file that is there already is kept if it holds
+    /// this segment's bytes, and replaced if it holds only their start. The time does not grow with
+    /// the archive. It takes no lock, so only one archiver at a time may copy into a directory.
     ///
     /// # Errors
     /// - [`AlreadyExists`](ErrorKind::AlreadyExists) if the directory holds a log, the archive of
@@ -161,7 +162,8 @@ impl FinishedSegment {
     ///   log finds after it has been rolled back.
     /// - [`Trimmed`](ErrorKind::Trimmed) if no slot kept the segment.
     /// - [`Damaged`](ErrorKind::Damaged), also if the archive's file before it is cut short.
-    /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io). None of them harms the log.
+    /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io). None of
+    ///   them harms the log.
     pub fn copy_to(&self, archive: impl AsRef<Path>) -> Result<PathBuf> {
         self.log.progress.host.process.check()?;
         let (source, control) = (&self.log.source, self.log.control());
@@ -177,7 +179,10 @@ impl FinishedSegment {
             return Ok(archive.join(&self.file_name()));
         }
 
-        // What was read is the segment only if its file was not reused meanwhile.
+        // Check again after the comparison that the segment is retained. Otherwise:
+        //   archiver: finds the segment retained
+        //   log:      checkpoints past it, and reuses its file
+        //   archiver: reads later records there, and reports that the archive differs
         let holding = intake.compare(self.number);
         self.check_retained(self.number)?;
         if holding? != Holding::Whole {
@@ -196,7 +201,8 @@ impl FinishedSegment {
         Ok(archive.join(&self.file_name()))
     }
 
-    /// A segment may only follow a file that is whole, and of the same past.
+    /// Fails if the archive's file for the `previous` segment is cut short, or differs from the
+    /// log's. The bytes can be compared only while the log retains that segment.
     fn check_previous(&self, intake: &Intake<'_>, previous: SegmentNo) -> Result<()> {
         let Some(size) = intake.size(previous)? else { return Ok(()) };
         let mut is_part = size < self.log.source.files.layout.file_size();

@@ -28,7 +28,8 @@ pub fn back_up_open_log(
     flusher.settle()?;
     let copied =
         copy(&log.source, &backup_of(&hold.control, end), log.source.files.dir.sibling(to));
-    // The hold keeps its segments, though only while the log is open.
+    // The hold protects the segments only while the log is open. If the log has been closed
+    // meanwhile, report that as the cause of a failed copy.
     copied.map_err(|error| log.progress.check_open().err().unwrap_or(error))?;
     Ok(end)
 }
@@ -48,7 +49,8 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     }
     let (to, end) = (to.anchored()?, end.unwrap_or(survey.verdict.end));
     if let Err(refusal) = survey.scanner_at(end, true) {
-        // The record at `end` may be the very one that is damaged. Those before it can vouch too.
+        // `scanner_at` checks the header at `end`, which may be the damaged one. `end` is also a
+        // batch boundary if a walk over the records before it ends exactly there.
         let kept = survey.control.first()..end;
         if !matches!(refusal.kind(), ErrorKind::InvalidLsn | ErrorKind::Damaged)
             || end > survey.verdict.end
@@ -61,7 +63,7 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     pull_back(&mut control, end, to.scheduler().random().into())?;
     control.highest = control.layout.segment_before(end);
 
-    // An earlier run may have crashed with nothing left to do but this.
+    // An earlier run may have finished the copy, and crashed before its last sync of the directory.
     let is_done = |found: Control| Control { history: control.history, ..found } == control;
     if Listing::of(&to)?.has_control
         && if_sound(store::read_control(&to))?.is_some_and(is_done)
@@ -72,7 +74,8 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     copy_surveyed(&survey, &control, to).map(|()| end)
 }
 
-/// What is damaged is not the log that was asked for, but what cannot be read just now may be.
+/// Passes on an I/O error, and turns any other error into `None`. A damaged target is not the
+/// finished restore, but a target that cannot be read just now may be.
 fn if_sound<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Io => Err(error),
@@ -80,7 +83,8 @@ fn if_sound<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Two forks of one log can agree in all that a control file says but their history.
+/// Whether `to` holds the same records as `from`. Comparing control files is not enough: two forks
+/// of one log can differ there only in the history, and each restore picks a new history anyway.
 fn has_same_records(from: &Arc<Source>, to: &Dir, control: &Control) -> Result<bool> {
     let scanner = |source| Scanner::new(source, control.epoch, control.first());
     let mut original = scanner(from.clone());

@@ -1,5 +1,5 @@
-//! Cutting a closed log at either end. Each cut is one update of the control file, so a crash leaves
-//! the old log or the new.
+//! Cutting a closed log at either end. Each cut is one update of the control file, so a crash
+//! leaves the old log or the new.
 
 use std::sync::Arc;
 
@@ -36,8 +36,9 @@ impl Closed {
         Source::new(self.source.files.clone(), Purpose::Salvage)
     }
 
-    /// Comes before a change that recovery does not precede. An earlier run may have made one, or
-    /// have replaced the control file, only in the page cache.
+    /// Makes the control file and its name durable. Call this before a change that does not run
+    /// `recovery::settle` first: an earlier run may have updated or replaced the control file only
+    /// in the page cache.
     pub fn confirm(&self) -> Result<()> {
         self.store.confirm()?;
         self.store.dir.sync()
@@ -60,7 +61,7 @@ pub fn truncate(dir: Dir, end: Lsn) -> Result<()> {
     let check =
         |verdict: Verdict| Scanner::at_boundary(&log.source, &control, (end, verdict.end), true);
     check(verdict)?;
-    // `end` is about to be the mark.
+    // `end` is about to be the mark, and an open needs every segment from the mark on to be sound.
     log.source.check_tail(end, control.highest)?;
     log.store.confirm()?;
     check(recovery::settle(&log.source, &control, verdict)?)?;

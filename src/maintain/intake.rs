@@ -1,8 +1,8 @@
 //! What an archive holds, as far as that decides whether a segment may join it.
 //!
-//! A name proves nothing: a log that was rolled back gives the same names, in the same history, to
-//! other bytes. Only a segment's own file and its neighbour are looked at, so that the cost does not
-//! grow with the archive.
+//! A file's name proves nothing: a log that was rolled back writes other bytes under the same
+//! names, in the same history. Normally only a segment's own file and the one before it are read,
+//! so that the cost does not grow with the archive.
 
 use std::io;
 
@@ -18,7 +18,8 @@ const PIECE: u64 = 1 << 20;
 /// How much of a segment the archive has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holding {
-    /// No file, or the start of it and then nothing but zeros, as an interrupted copy leaves.
+    /// The file is missing, or holds the segment's start and then only zeros, as after an
+    /// interrupted copy.
     Part,
     Whole,
 }
@@ -30,7 +31,8 @@ pub struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    /// Checks that `dir` is this history's archive, or makes it that, for the segment `number`.
+    /// Opens `dir` to receive the segment `number`, creating the directory if need be. Fails if it
+    /// holds a log, or the archive of another log or history.
     pub fn open(
         dir: &Dir,
         log: &'a Source,
@@ -80,7 +82,8 @@ impl<'a> Intake<'a> {
         size.context("find a file's size", &self.dir.join(&number.file_name()))
     }
 
-    /// Whether the archive has that file, with a sound header. One of another history is an error.
+    /// Whether the archive has a file for `number` with a sound header. A header of another log or
+    /// history is an error.
     fn is_own(&self, number: SegmentNo) -> Result<bool> {
         if self.file(&number.file_name())?.is_none() {
             return Ok(false);
@@ -96,7 +99,8 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Compares the archive's file with the log's. Any other bytes are an error.
+    /// Compares the archive's file with the log's. A difference is an error, unless the archive's
+    /// file has only zeros from there on.
     pub fn compare(&self, number: SegmentNo) -> Result<Holding> {
         let Some(file) = self.file(&number.file_name())? else { return Ok(Holding::Part) };
         let (layout, path) = (self.log.files.layout, self.dir.join(&number.file_name()));
@@ -113,7 +117,8 @@ impl<'a> Intake<'a> {
             Err(error.at_offset(offset).at(layout.lsn_at(number, offset)))
         };
 
-        // The stamp may rightly differ, so all that a header cut short can show is its magic.
+        // The header is not compared byte for byte, because two copies of one segment may have
+        // different stamps. A header that was cut short can be checked only by its magic.
         let mut head = [0; CHECKSUMMED_SIZE];
         read(&mut head, 0)?;
         let mut first_difference = (!self.is_own(number)?).then_some(0);

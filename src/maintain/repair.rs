@@ -22,7 +22,8 @@ use crate::vfs::{AlignedBuf, Dir};
 #[must_use = "nothing is repaired until `apply` is called"]
 pub struct Repair {
     log: Closed,
-    /// Reads what there is of each file, whatever its header and size. Records prove themselves.
+    /// Reads what there is of each file, whatever its header and size. That is safe because a
+    /// record's own checksum covers the log's id and its LSN.
     salvage: Arc<Source>,
     damage: Option<Error>,
     kept: Range<Lsn>,
@@ -33,7 +34,7 @@ pub struct Repair {
     epoch: u32,
 }
 
-/// Passes on any error but damage.
+/// Returns the error as a value if it is damage, and fails with any other error.
 fn damage_of<T>(result: Result<T>) -> Result<Option<Error>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Damaged => Ok(Some(error)),
@@ -65,7 +66,8 @@ impl Repair {
         let (mut first, mut dropped) = (control.first(), Vec::new());
         let mut whole = tally(first)?;
         damage = damage.or(whole.damage.clone());
-        // Only slots want what lies before the checkpoint. Losing that beats losing all after it.
+        // The damage is before the checkpoint, in records that only slots need. Drop those records
+        // rather than everything after the damage.
         if whole.end < control.checkpoint {
             dropped.push(first..control.checkpoint);
             first = control.checkpoint;
@@ -91,14 +93,16 @@ impl Repair {
         Ok(repair)
     }
 
-    /// Reads what the search for whole records did not. A file with a bad block is replaced.
+    /// Reads the parts of the files outside the kept records, to find unreadable blocks. A file
+    /// that has one counts as unsound.
     fn find_unreadable(&mut self, control: &Control) -> Result<()> {
         for &number in self.log.listing.segments.range(control.oldest()..) {
             self.salvage.sweep(number, &self.kept)?;
         }
         let unreadable = self.salvage.unreadable();
         if let Some(&block) = unreadable.first() {
-            // It says more than a checksum that its zeros have failed.
+            // Report the unreadable block itself. Salvage reads it as zeros, so any damage that it
+            // has caused so far shows only as a failed checksum.
             self.damage = Some(self.read_again(block)?);
         }
         self.unsound.extend(unreadable.iter().map(|&(number, _)| number));
@@ -108,7 +112,8 @@ impl Repair {
         Ok(())
     }
 
-    /// Gives the damage if a block is still unreadable. If not, the plan may drop sound records.
+    /// Returns the damage if the block is still unreadable. Fails if it can now be read, because
+    /// the plan might then drop sound records.
     fn read_again(&self, (number, offset): (SegmentNo, u64)) -> Result<Error> {
         let (source, segments) = (&self.log.source, &self.log.source.files);
         let mut block = AlignedBuf::new(segments.block as usize, segments.block)?;
@@ -117,7 +122,8 @@ impl Repair {
         Ok(damage.at(segments.layout.lsn_at(number, offset)))
     }
 
-    /// After a crash, nothing tells whether an unreadable block at the end held records.
+    /// The end of the run of unreadable blocks right after the kept records. After a crash they may
+    /// have held records, so they count as dropped. Zero for a closed log, whose end is known.
     fn unreadable_tail(&self, control: &Control) -> Lsn {
         let blocks = self.salvage.unreadable().into_iter();
         let starts = blocks
@@ -188,20 +194,23 @@ impl Repair {
         unreadable.iter().try_for_each(|&block| self.read_again(block).map(drop))?;
         let saved = self.save(&control)?;
         self.log.confirm()?;
-        // Mending a file can hide the damage, so the history changes before that can happen.
+        // Change the history before mending any file. Mending can hide the damage, so after a crash
+        // the log could otherwise open with records lost, but under its old history.
         store.update(|control| {
             control.history = self.log.new_history();
             Ok(())
         })?;
 
-        // Copying a segment also makes it durable, which those past the mark may not be.
+        // Replace missing and unsound segments with mended copies. Also copy those that hold kept
+        // records past the mark: such records may not be durable yet, and a copy is synced.
         let (dir, unproven) = (&self.salvage.files.dir, control.mark.min(end));
         for number in layout.segment_of(first).through(layout.segment_before(end)) {
             let is_sound =
                 self.log.listing.segments.contains(&number) && !self.unsound.contains(&number);
             if !is_sound || unproven < end && number >= layout.segment_of(unproven) {
                 let draft = Draft::of_segment(&self.salvage, (number, None), end, dir)?;
-                // It would have zeros where the plan counts on records.
+                // Another block has become unreadable, so the copy may have zeros in place of
+                // records that the plan keeps.
                 if self.salvage.unreadable() != unreadable {
                     return draft.discard().and(Err(changed(self.salvage.files.path(number))));
                 }
@@ -219,7 +228,8 @@ impl Repair {
             control.epoch.number = self.epoch;
             pull_back(control, end, self.log.new_history())
         })?;
-        // An open reads such files before it removes them.
+        // Remove the unsound files past the new end. An open would read them before removing them,
+        // and could fail on them.
         self.log.source.close_files();
         for number in self.unsound.range(layout.segment_before(end).next()..) {
             dir.remove(&number.file_name())?;
@@ -241,7 +251,8 @@ impl Repair {
             segments.clone().map(|&number| Draft::of_raw_segment(&self.salvage, number, &saved));
         let mut drafts = drafts.chain(std::iter::once_with(|| Draft::of_control(dir, &saved)));
         drafts.try_for_each(|draft| draft?.publish()).inspect_err(|_| {
-            // The log is unchanged while it has this history, so these are of no use.
+            // The log still has this history, so no repair has changed it yet, and the copies saved
+            // so far are not needed.
             segments.for_each(|number| _ = saved.remove(&number.file_name()));
         })?;
         saved.sync().map(|()| saved)

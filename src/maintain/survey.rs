@@ -57,7 +57,7 @@ pub struct Survey {
     pub verdict: Verdict,
     /// What lies past the verdict's end, if that is not just a torn tail.
     pub damage: Option<Error>,
-    /// Whether that is a gap in an archive, or a file that does not belong there.
+    /// Whether `damage` is a gap in an archive, or a file that does not belong there.
     is_incoherent: bool,
     pub files: u64,
 }
@@ -68,7 +68,8 @@ impl Survey {
         survey.damage.clone().filter(|_| survey.is_incoherent).map_or(Ok(survey), Err)
     }
 
-    /// The same, but an archive that does not hang together ends where it stops doing so.
+    /// Like [`of`](Self::of), but a gap or a foreign file in an archive is no error: the survey
+    /// ends before it.
     pub fn of_sound_part(dir: Dir) -> Result<Survey> {
         let dir = dir.anchored()?;
         let listing = Listing::of(&dir)?;
@@ -106,7 +107,10 @@ impl Survey {
             .and_then(|()| read::judge(&source, &control));
         let (verdict, damage) = match judged {
             Ok(verdict) => match read::records_past_highest(&source, &control, listing)? {
-                // A live log has raised its highest segment before it writes past the old one.
+                // The records are damage only if the control file has not changed. Otherwise:
+                //   survey: reads the control file
+                //   writer: raises `highest`, and writes into the new segment
+                //   survey: finds records past the old `highest`, and calls a sound log damaged
                 Some(damage) if store::read_control(dir)? == control => (verdict, Some(damage)),
                 _ => (verdict, None),
             },
@@ -137,12 +141,13 @@ impl Survey {
         })
     }
 
-    /// An archive ends with its last whole batch. The rest of that segment starts a later one.
+    /// An archive ends with its last whole batch. Any bytes after that batch are the start of one
+    /// that ends in a segment not yet archived.
     fn of_archive(source: Arc<Source>, listing: &Listing, oldest: Stamp) -> Result<Survey> {
         let (layout, numbers) = (source.files.layout, &listing.segments);
         let (first, newest) = (*numbers.first().expect("listed"), *numbers.last().expect("listed"));
         let (mut last, mut flaw, mut is_incoherent) = (first, None, false);
-        // The last two boundaries, since the very last may lie past the end.
+        // Keep the last two stamped boundaries, since the last may lie past the archive's end.
         let (mut epoch, mut boundaries) = (oldest.epoch, [oldest.first; 2]);
         for number in first.through(newest) {
             let stamp = match archived_stamp(&source, listing, number, oldest) {
@@ -226,7 +231,8 @@ impl Survey {
                 self.damage.clone().map_or(Ok(()), Err)?;
                 return self.sweep(first..end).map(|()| verified);
             };
-            // Overtaken by a checkpoint: what the log still keeps is what there is to verify.
+            // If a checkpoint has released the bad bytes meanwhile, they are no damage. Start again
+            // from the first position that the log still keeps.
             match self.origin().check_kept(tally.end) {
                 Ok(()) => return Err(damage),
                 Err(error) if error.kind() != ErrorKind::Trimmed => return Err(error),

@@ -25,16 +25,16 @@ pub struct Bookmark {
 /// What a reader has seen of the batch that it is in, or has just left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Trail {
-    /// The first record seen of it.
+    /// The first record that the reader saw of the batch.
     start: Lsn,
-    /// Whether that is the batch's first.
+    /// Whether `start` is the batch's first record.
     is_whole: bool,
     epoch: u32,
     checksum: u32,
 }
 
 impl Trail {
-    /// That of a reader at `start` that has read nothing, in a log that is in `epoch`.
+    /// The trail of a reader at `start` that has read nothing, in a log that is in `epoch`.
     pub fn empty(start: Lsn, epoch: u32) -> Trail {
         Trail { start, is_whole: false, epoch, checksum: 0 }
     }
@@ -44,13 +44,14 @@ impl Trail {
         if header.tag.starts_batch() {
             (self.start, self.is_whole, self.checksum) = (header.lsn, true, 0);
         }
-        // Stored in bookmarks, so this never changes. Multiplying makes the order count.
+        // Users store this checksum in bookmarks, so the formula must never change. The
+        // multiplication makes it depend on the order of the records.
         self.checksum = self.checksum.wrapping_mul(0x9e37_79b1).wrapping_add(header.checksum);
         self.epoch = header.epoch;
     }
 }
 
-/// The first byte of a stored bookmark, by whether its trail is whole. Others are for later forms.
+/// The first byte of a stored bookmark, indexed by `is_whole`. Other values are for later formats.
 const KINDS: [u8; 2] = *b"bB";
 
 impl Bookmark {
@@ -59,7 +60,7 @@ impl Bookmark {
         Bookmark { history, trail, end }
     }
 
-    /// One at the batch boundary `lsn` that names no record.
+    /// A bookmark at the batch boundary `lsn` that names no record.
     pub(crate) fn starting_at(history: History, epoch: Epoch, lsn: Lsn) -> Bookmark {
         Bookmark::new(history, Trail { is_whole: true, ..Trail::empty(lsn, epoch.number) }, lsn)
     }
@@ -72,7 +73,8 @@ impl Bookmark {
     /// Where to advance the replica's slot: the start of the record's batch, so that the record is
     /// still there to be checked.
     ///
-    /// If the reader began within that batch, this is [`Lsn::ZERO`], which leaves a slot where it is.
+    /// If the reader began within that batch, this is [`Lsn::ZERO`], which leaves a slot where it
+    /// is.
     pub fn slot_lsn(&self) -> Lsn {
         if self.trail.is_whole { self.trail.start } else { Lsn::ZERO }
     }
@@ -120,12 +122,13 @@ impl Bookmark {
         parse().ok_or_else(|| Error::new(ErrorKind::InvalidLsn, message))
     }
 
-    /// Where the part of the log that it vouches for starts.
+    /// The start of the records that the bookmark's checksum covers.
     pub(crate) fn start(&self) -> Lsn {
         self.trail.start
     }
 
-    /// Checks all that can be told without reading, against a log that ends at `head`.
+    /// Checks the bookmark against a log that ends at `head`, as far as is possible without reading
+    /// records.
     pub(crate) fn check_origin(&self, history: History, epoch: Epoch, head: Lsn) -> Result<()> {
         let cause = if self.history != history {
             format!("its history is {history}, and that of the bookmark {}", self.history)
@@ -141,7 +144,8 @@ impl Bookmark {
         Err(self.diverged(&cause))
     }
 
-    /// Takes `scanner` from the start to the end, provided that the same records lie between.
+    /// Moves `scanner` from the bookmark's start to its end. Fails unless the records between are
+    /// the ones that the bookmark was made from.
     pub(crate) fn retrace(&self, scanner: &mut Scanner) -> Result<Trail> {
         let mut trail = Trail::empty(self.trail.start, self.trail.epoch);
         if self.trail.start == self.end {

@@ -16,7 +16,7 @@ pub const OVERRUN: Flaw = Flaw::Invalid("a record runs past the end of the log")
 const BAD_PAYLOAD: Flaw = Flaw::Invalid("a record fails its checksum");
 const STALE: Flaw = Flaw::Invalid("a record is left over from an earlier epoch");
 
-/// Why there is no record. Only the first can be a torn tail.
+/// Why there is no record. Only a `Flaw` can be a torn tail; a failed read never is.
 pub enum Stop {
     Flaw(Flaw),
     Failed(Error),
@@ -48,8 +48,8 @@ impl Scanner {
         Scanner { window: Window::new(source), format, epoch, previous_epoch: 0, position }
     }
 
-    /// A scanner at a position that a caller gave, once that is known to be a boundary, of a batch
-    /// if `whole_batches`. The files hold the log up to `end`, which is one.
+    /// A scanner at `lsn`, which came from a caller and is checked to be a record boundary, or a
+    /// batch boundary if `whole_batches`. The files hold the log up to `end`, a batch boundary.
     pub fn at_boundary(
         source: &Arc<Source>,
         control: &Control,
@@ -108,7 +108,8 @@ impl Scanner {
         if header.end() > limit { Err(OVERRUN.into()) } else { Ok(header) }
     }
 
-    /// Whether the bytes here can be read, and are not even a header with one byte spoilt.
+    /// Whether the bytes here can be read, and are neither a valid header nor one byte away from
+    /// one. This tells other content from a header that is slightly damaged.
     pub fn finds_no_header(&mut self, limit: Lsn) -> bool {
         let (at, format) = (self.position, self.format);
         let Ok(bytes) = self.window.get(at, at.plus(HEADER_BYTES), limit) else { return false };
@@ -215,10 +216,11 @@ impl Scanner {
         Ok(None)
     }
 
-    /// Moves on to the next valid header of the current epoch or a later one, which only a stale
-    /// control file can meet. Its record may end past `limit`.
+    /// Moves on to the next valid header of the current epoch or a later one. A later one exists
+    /// only if the control file is stale. The header's record may end past `limit`.
     pub fn search_later_epochs(&mut self, limit: Lsn) -> Result<Option<Header>> {
-        // With a carry, the epoch's last byte covers the next 2^24 opens at least.
+        // Search for the epoch's most significant byte, or that byte plus one. Each open adds one
+        // to the epoch, so the two values cover at least the next 2^24 opens.
         let (format, oldest) = (self.format, self.epoch.number);
         let [.., last] = oldest.to_le_bytes();
         while self.position.plus(HEADER_BYTES) <= limit {
@@ -239,7 +241,7 @@ impl Scanner {
         Ok(None)
     }
 
-    /// How many bytes from here to `limit` there are before only zeros follow.
+    /// The distance from here to just past the last non-zero byte before `limit`.
     pub fn debris(&mut self, limit: Lsn) -> Result<u64> {
         let len = limit.since(self.position) as usize;
         let bytes = &self.window.get(self.position, limit, limit)?[..len];
@@ -255,8 +257,8 @@ impl Scanner {
         }
     }
 
-    /// The header at a position that a caller claims to be a boundary. If none is there, that
-    /// cannot be told from damage, and is blamed on the position.
+    /// The header at a position that a caller claims to be a boundary. A wrong position cannot be
+    /// told from a damaged header, so both are reported as `InvalidLsn`.
     pub fn peek_claimed(&mut self, limit: Lsn) -> Result<Header> {
         self.peek(limit).map_err(|stop| match stop {
             Stop::Flaw(Flaw::Invalid(_)) => {

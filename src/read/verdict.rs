@@ -58,8 +58,9 @@ pub fn judge(source: &Arc<Source>, control: &Control) -> Result<Verdict> {
     Ok(verdict)
 }
 
-/// The claim of a whole record that says that the log was durable past the verdict's end. If there
-/// is none, what lies there is a torn tail, and goes into the verdict.
+/// Searches past the verdict's end for a valid record that claims that the log was durable beyond
+/// that end, and returns the claim. If there is no such record, what lies past the end is a torn
+/// tail, and its size is stored in `verdict`.
 fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Result<Option<Lsn>> {
     // Writes fill their last block with zeros, so anything else there is part of a lost record.
     let stop = scanner.position();
@@ -84,8 +85,9 @@ fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Res
     Ok(None)
 }
 
-/// A file past the highest prepared segment is a leftover of a crash, and will be removed. If it
-/// holds records, the control file is an old copy, and they must not be. Gives that damage.
+/// Returns the damage if a file past the highest prepared segment holds records of this epoch or a
+/// later one. Such a file is normally left half prepared by a crash, and an open removes it.
+/// Records in it mean that the control file is an old copy, and that the file must stay.
 pub fn records_past_highest(
     source: &Arc<Source>,
     control: &Control,
@@ -95,7 +97,7 @@ pub fn records_past_highest(
         let mut scanner =
             Scanner::new(source.clone(), control.epoch, control.layout.start_of(number));
         let found = scanner.search_later_epochs(control.layout.end_of(number));
-        // Its name is about to be given to another file.
+        // An open removes this file and reuses its name, so no handle to it may stay cached.
         source.close_files();
         match found {
             Ok(Some(header)) => {

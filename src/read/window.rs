@@ -1,5 +1,5 @@
-//! A read-ahead buffer over the log. It trusts bytes only up to the limit that was known before
-//! they were read: past that the writer may have been at work.
+//! A read-ahead buffer over the log. Bytes count as buffered only up to the limit that the caller
+//! gave when they were read, because the writer may still have been changing those past it.
 
 use std::sync::Arc;
 
@@ -79,7 +79,8 @@ impl Window {
         (self.start, self.end) = (start, start.plus(kept as u64));
         self.end = match self.source.read(self.end, &mut self.buffer[kept..size]) {
             Ok(()) => end,
-            // An unreadable block that was only read ahead hides no record before it either.
+            // If the unreadable block lies past the bytes that are needed, keep what was read
+            // before it, so that the records there can still be returned.
             Err(error) => {
                 let readable = error.lsn().filter(|&lsn| error.is_unreadable() && lsn >= needed);
                 readable.ok_or(error)?

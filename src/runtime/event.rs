@@ -13,7 +13,8 @@ const SLEEPERS: u32 = 1;
 /// Wakes threads when something changes.
 #[derive(Debug, Default)]
 pub struct Event {
-    /// A count of notifications, above the `SLEEPERS` bit.
+    /// The lowest bit, `SLEEPERS`, says that a thread may be asleep. The other bits count
+    /// notifications.
     word: AtomicU32,
     parker: Parker,
 }
@@ -23,7 +24,8 @@ pub struct Event {
 pub struct Ticket(u32);
 
 impl Event {
-    /// Acquire pairs with the update in `notify`: a new ticket comes with the changed condition.
+    /// The `Acquire` load pairs with the update in `notify`, so a thread whose ticket includes a
+    /// notification also sees the change of condition that came before it.
     pub(crate) fn ticket(&self) -> Ticket {
         Ticket(self.word.load(Acquire) | SLEEPERS)
     }

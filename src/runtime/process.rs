@@ -1,4 +1,4 @@
-//! Tells the process that made something from a child that got a copy of it by `fork`.
+//! Distinguishes the process that created a value from a child that inherited it through `fork`.
 //!
 //! Such a child has none of the log's threads, may find any mutex held for ever, and shares its
 //! files and locks with the parent. So it must not use what it inherited.
@@ -48,7 +48,8 @@ fn count_forks() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
     }
-    // Not a `Once`, which a fork could leave running for ever. Counting twice does no harm.
+    // Not a `Once`: a child forked while another thread was inside it would wait for ever. Two
+    // threads may both register the handler, which is harmless, as counts are only compared.
     static IS_COUNTING: AtomicBool = AtomicBool::new(false);
     if !IS_COUNTING.load(SeqCst) {
         // SAFETY: the handler only changes an atomic, which is allowed in a new child.

@@ -32,7 +32,7 @@ struct Agenda {
 }
 
 struct Entry {
-    /// `None` during its step.
+    /// `None` while the task's step is running.
     task: Option<Box<dyn Task>>,
     bell: Arc<Event>,
     ticket: Ticket,
@@ -124,7 +124,8 @@ impl Scheduler for Steps {
         agenda.started += 1;
         agenda.tasks.insert(id, Entry { task: Some(task), bell, ticket, wake_at });
         let this = self.this.upgrade().expect("in use");
-        // A task that is in its step is further up this stack, and ends by itself.
+        // The join does not wait for a task that is in the middle of a step: that step is further
+        // up this same stack, and cannot finish until the join returns.
         Ok(Box::new(move || {
             this.run_until(|| {
                 this.agenda.lock().tasks.get(&id).is_none_or(|entry| entry.task.is_none())

@@ -10,8 +10,8 @@ use std::{hint, io, process, thread};
 use super::event::{Event, Ticket};
 use super::scheduler::{Join, Moment, Next, Scheduler, Task};
 
-/// From this many committers to a core, taking turns is quicker than having the kernel put each
-/// to sleep and wake it. With fewer it would only burn an idle core.
+/// With at least this many committers per core, yielding to each other is quicker than having the
+/// kernel put each to sleep and wake it. With fewer, yielding would only spin on an idle core.
 const CROWD_PER_CORE: u32 = 6;
 const MOST_YIELDS: u32 = 16;
 /// A yield that takes this long has handed a time slice to a thread that is not committing.
@@ -20,7 +20,8 @@ const LONGEST_BREAK: Duration = Duration::from_secs(1);
 
 /// How late a timed wait may end. On Windows it lasts to the next tick of the timer.
 const TICK: Duration = Duration::from_millis(if cfg!(windows) { 16 } else { 0 });
-/// `thread::sleep` has a finer timer there, which is about this late at most.
+/// How long one `thread::sleep` lasts within the last tick. On Windows it uses a finer timer than a
+/// timed wait does, and overruns by at most about this much.
 const NAP: Duration = Duration::from_micros(500);
 
 /// One step of a wait that must not overrun.
@@ -44,12 +45,13 @@ static CORES: LazyLock<u32> =
 
 pub struct Threads {
     origin: Instant,
-    /// When yielding may start again, and how long the last break from it was.
+    /// After a slow yield, committers take a break from yielding. These are when the break ends,
+    /// and how long it was.
     yield_from: SharedTime,
     last_break: SharedTime,
 }
 
-/// A hint that orders nothing.
+/// A time that threads share as a hint. No other memory depends on it, so `Relaxed` is enough.
 #[derive(Default)]
 struct SharedTime(AtomicU64);
 
@@ -72,9 +74,12 @@ impl Threads {
         }
     }
 
-    /// One slow yield may be chance. Another right after the break means a busy machine.
+    /// Starts a break from yielding, after a yield that lasted for `slow`. One slow yield may be
+    /// chance, so the break is short. Another right after a break means a busy machine, so the
+    /// break grows.
     fn stop_yielding(&self, slow: Range<Moment>) {
-        // The whole crowd sees the same delay, and only the first acts on it.
+        // All yielding threads see the same delay. The first to get here moves `yield_from` past
+        // the start of the others' yields, so they return.
         let Some(resumed) = slow.start.checked_sub(self.yield_from.get()) else { return };
         let longer = (self.last_break.get() * 4).clamp(SLOW_YIELD, LONGEST_BREAK);
         let time = if resumed < 4 * SLOW_YIELD { longer } else { SLOW_YIELD };
@@ -110,7 +115,8 @@ impl Scheduler for Threads {
         let this = Threads { origin: self.origin, ..Threads::new() };
         let handle = thread::Builder::new().name(name.to_owned()).spawn(move || this.run(task))?;
         Ok(Box::new(move || {
-            // A caller's code may drop the log on one of the log's threads, which then ends by itself.
+            // A caller's code may drop the log on one of the log's own threads. That thread cannot
+            // join itself, and ends on its own.
             if handle.thread().id() != thread::current().id() {
                 let _ = handle.join();
             }

@@ -17,15 +17,16 @@ use crate::stats::Counters;
 use crate::store::{Handle, Listing, Segments};
 use crate::vfs::{AlignedBuf, OpenMode, SyncKind, is_out_of_descriptors};
 
-/// Zeros go out in pieces this small so that a commit never queues behind much.
+/// Zeros are written in small pieces, so that a commit never waits behind a large write.
 const ZERO_PIECE: u64 = 256 << 10;
 
 /// How a new file gets its space.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fill {
-    /// Written once, so that no later sync has to commit the file system's journal.
+    /// Zeros are written to the whole file, so that no later sync has to commit the file system's
+    /// journal.
     Zeros,
-    /// Only reserved: under bulk load zeros would double the bytes written.
+    /// The space is only reserved. Under bulk load, zeros would double the bytes written.
     Allocate,
 }
 
@@ -36,7 +37,7 @@ pub struct Supply {
     /// Files from here up are in use.
     in_use: SegmentNo,
     highest: SegmentNo,
-    /// Up to here their names are durable.
+    /// The highest segment whose name has been made durable by a sync of the directory.
     named: SegmentNo,
     /// Segments from before this open that will be written, and may have holes or shared blocks.
     inherited: VecDeque<SegmentNo>,
@@ -68,7 +69,7 @@ impl Supply {
         Ok(Supply { segments, counters, spares, in_use, highest, named, inherited, max_files })
     }
 
-    /// How far the log can be written with no need for space.
+    /// How far the log can be written without needing more disk space.
     pub fn usable_end(&self) -> Lsn {
         self.segments.layout.start_of(self.inherited.front().copied().unwrap_or(self.named.next()))
     }
@@ -96,7 +97,8 @@ impl Supply {
         let mut shortage = self.own_inherited()?.map(|error| (error, self.usable_end()));
         while self.highest < wanted && shortage.is_none() {
             let number = self.highest.next();
-            // A file that cannot be had, say for want of descriptors, harms nothing either.
+            // Failing to get a file, say for want of descriptors, is a shortage just as a full disk
+            // is, and does not poison the log.
             let error = match self.obtain(number) {
                 Err(error) => error,
                 Ok((handle, recycled)) => match self.complete(handle, recycled, fill) {
@@ -108,7 +110,8 @@ impl Supply {
                     Err(error) => return Err(error),
                 },
             };
-            // What kept the file from being made may keep it from being removed. It is made over.
+            // The removal may fail for the same reason as the preparation did. That is harmless,
+            // since the next attempt prepares the file from the start.
             let _ = self.segments.dir.remove(&number.file_name());
             shortage = Some((error, layout.end_of(self.highest)));
         }
@@ -122,7 +125,7 @@ impl Supply {
         if self.highest > self.named {
             match self.segments.dir.sync() {
                 Ok(()) => self.named = self.highest,
-                // That sync never began, so it can be tried again.
+                // The directory could not be opened, so no sync has failed, and a retry is safe.
                 Err(error) if error.io_error().is_some_and(is_out_of_descriptors) => {
                     shortage = Some((error, self.usable_end()));
                 }
@@ -132,7 +135,8 @@ impl Supply {
         Ok(Prepared { highest: self.named, shortage })
     }
 
-    /// Gives the reason if one of them cannot be had just now.
+    /// Gives each inherited segment blocks of its own. Returns the error as a value if the cause
+    /// may pass: the disk is full, or a file cannot be opened.
     fn own_inherited(&mut self) -> Result<Option<Error>> {
         while let Some(&number) = self.inherited.front() {
             match self.segments.open(number, OpenMode::WRITE).map(|file| self.own_blocks(&file)) {
@@ -144,7 +148,7 @@ impl Supply {
         Ok(None)
     }
 
-    /// Takes the space for that from the spares if need be.
+    /// Gives the file blocks of its own, deleting spares to make room if the disk is full.
     fn own_blocks(&mut self, handle: &Handle) -> Result<()> {
         loop {
             let error = match self.segments.own_blocks(handle) {
@@ -178,8 +182,8 @@ impl Supply {
         Ok((segments.open(number, OpenMode::CREATE)?, false))
     }
 
-    /// Gives a spare the name of `number`, and tells whether it did. One that somebody has removed,
-    /// cut short or linked is no damage, and is only deleted.
+    /// Renames a spare to `number`, and tells whether it did. A spare that somebody has removed,
+    /// resized or linked is deleted instead. That is no damage, since the log needs nothing in it.
     fn recycle(&self, spare: SegmentNo, number: SegmentNo) -> Result<bool> {
         let Segments { dir, layout, .. } = &*self.segments;
         let is_whole = match self.segments.open(spare, OpenMode::READ) {

@@ -13,24 +13,25 @@ use crate::vfs::{Dir, File, Identity, OpenMode, SyncKind, transfer};
 pub const NAME: &str = "control";
 pub const DRAFT: &str = "control.new";
 pub const UNFINISHED_COPY: &str = "control.copying";
-/// No writer starts from here, so none lives to write a number that makes its copy invalid.
+/// A log whose sequence number has reached this is not opened for writing. No writer then runs long
+/// enough to reach 2^63, which would make a copy invalid.
 const SEQUENCE_LIMIT: u64 = 1 << 62;
 
 pub struct ControlFile {
     file: Box<dyn File>,
     dir: Dir,
     copies: Copies,
-    /// As of when it was last known to hold the log's own state.
+    /// The file's identity when it was last known to hold the state that this log wrote or read.
     identity: Option<Identity>,
 }
 
-/// What the two copies are like.
+/// The condition of the two copies.
 struct Copies {
     /// Each copy's sequence number; `None` if it is invalid.
     sequences: [Option<u64>; 2],
     /// The copies differ, so the newer may be in the page cache only.
     half_written: bool,
-    /// One of them is on a block that cannot be read.
+    /// The error, if one copy is on a block that cannot be read.
     unreadable: Option<Error>,
 }
 
@@ -72,14 +73,16 @@ impl ControlFile {
         self.identity.and_then(|before| self.file.identify().ok().or(Some(before)))
     }
 
-    /// Whether a new file must take its place before it is written. Writing would change another
-    /// log too, or would fail for a bad block and leave a newer copy there to turn up later.
+    /// Whether the file must be replaced rather than written in place. Writing to a linked file
+    /// would change another log too. Writing to an unreadable block may fail, and the copy there,
+    /// which may be the newer one, could become readable again later.
     pub fn needs_replacing(&self) -> bool {
         self.copies.unreadable.is_some() || self.dir.is_linked(NAME)
     }
 
-    /// Fails if someone else has written a state into the file. Mere damage is left to the next
-    /// update, which mends it: stopping would leave a log that does not open.
+    /// Fails if someone else has written a different valid state into the file. A file that is only
+    /// damaged passes, because the next update mends it, whereas stopping now could leave a log
+    /// that does not open.
     pub fn check_unchanged(&mut self, control: &Control) -> Result<()> {
         let identity = self.identify();
         if identity == self.identity {
@@ -97,7 +100,8 @@ impl ControlFile {
 
     /// Finishes the update that gave `control`, if a crash interrupted it.
     pub fn confirm(&mut self, control: &Control) -> Result<()> {
-        // A hole between the copies needs no space, and a shared block is refused at its write.
+        // A full disk is no reason to fail here. A hole between the copies is never written, and if
+        // a copy's block is shared with a clone, the write to that block reports the lack of space.
         match self.file.own_blocks().context("allocate the control file", &self.dir.join(NAME)) {
             Err(error) if error.kind() != ErrorKind::Full => Err(error),
             _ if self.copies.half_written => self.write(control),
@@ -105,8 +109,9 @@ impl ControlFile {
         }
     }
 
-    /// An invalid copy goes first, else the newest: it may be in the page cache only, and then the
-    /// other is the only one on disk.
+    /// Writes and syncs one copy, then the other. An invalid copy goes first. If both are valid,
+    /// the newer goes first: it may be in the page cache only, and then the older is the only one
+    /// on disk.
     pub fn write(&mut self, control: &Control) -> Result<()> {
         let (path, sequences) = (self.dir.join(NAME), &mut self.copies.sequences);
         let first = match *sequences {
@@ -125,7 +130,8 @@ impl ControlFile {
     }
 }
 
-/// Reads without the lock. A writer can be in one copy and then the other, so both may look torn.
+/// Reads the control file without the directory's lock. A live writer can overlap the read of one
+/// copy and then the read of the other, so that both look torn. Damage is therefore retried.
 pub fn read_control(dir: &Dir) -> Result<Control> {
     let (file, path) = (dir.open(NAME, OpenMode::READ)?, dir.join(NAME));
     let mut result = read(&*file, &path);
@@ -142,14 +148,16 @@ pub fn read_control(dir: &Dir) -> Result<Control> {
 pub fn unreadable_copy(dir: &Dir) -> Result<Option<Error>> {
     match read(&*dir.open(NAME, OpenMode::READ)?, &dir.join(NAME)) {
         Ok((copies, _)) => Ok(copies.unreadable),
-        // A writer is in both, or else the file would not have been opened.
+        // The caller has already read a valid copy, so a live writer must have overlapped both
+        // reads.
         Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
         Err(error) => Err(error),
     }
 }
 
-/// Gives the newer copy. One that fails to be read is an error, unless its block is unreadable. It
-/// is then no worse than invalid: nothing is acted on until both copies have it.
+/// Returns the newer valid copy. A failed read is an error, since that copy may be the newer one.
+/// The exception is a block that stays unreadable, whose copy counts as invalid. That is safe
+/// because no state is acted on until both copies hold it.
 fn read(file: &dyn File, path: &Path) -> Result<(Copies, Control)> {
     let mut read = |block: &mut [u8], offset| {
         let read = transfer::read_all(file, block, offset, 1);

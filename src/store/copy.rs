@@ -27,7 +27,8 @@ fn draft_name(name: &str) -> String {
 }
 
 impl<'a> Draft<'a> {
-    /// Writes `head`, and then `size` bytes that `fill` gives by their offset, in multiples of `align`.
+    /// Writes `head`, and then a body of `size` bytes. `fill` supplies the body piece by piece,
+    /// given each piece's offset in the body and a buffer whose length is a multiple of `align`.
     fn write(
         (dir, name): (&'a Dir, String),
         head: &[u8],

@@ -26,7 +26,8 @@ impl Listing {
         })
     }
 
-    /// Whether there is a log. What is left of one is an error, and never a place for a new one.
+    /// Whether the directory holds a log. Segments or an unfinished copy without a control file are
+    /// an error rather than `false`, so that no new log is created on top of them.
     pub fn has_log(&self, dir: &Dir) -> Result<bool> {
         if self.has_control || self.segments.is_empty() && !self.is_unfinished_copy {
             return Ok(self.has_control);

@@ -1,7 +1,7 @@
 //! The sole right to change a directory.
 //!
-//! The directory itself is locked, since a lock file can be deleted. So is the file `lock`, which is
-//! all that some file systems, and release 0.1.0, go by.
+//! The directory itself is locked, since a lock file can be deleted. The file `lock` is locked too,
+//! because some file systems cannot lock a directory, and release 0.1.0 checks only that file.
 
 use std::any::Any;
 
@@ -14,7 +14,8 @@ pub const LOCK: &str = "lock";
 type Token = Box<dyn Any + Send + Sync>;
 
 pub struct Lock {
-    /// The very directory that is locked. Every change goes through this.
+    /// The locked directory, held open where the file system allows. Every change goes through this
+    /// value, so that none reaches another directory that has taken over the path.
     pub dir: Dir,
     process: Process,
     file: Token,
@@ -39,7 +40,8 @@ impl Lock {
         self.on_dir.is_some()
     }
 
-    /// Makes and locks the file again if it has been deleted. Fails if someone else was quicker.
+    /// Creates and locks the lock file again if it has been deleted or replaced. Fails if another
+    /// writer has locked the new file first.
     pub fn renew(&mut self) -> Result<()> {
         if self.file_id.is_none_or(|id| self.dir.check_named(id, LOCK, "the lock file").is_ok()) {
             return Ok(());
@@ -53,7 +55,8 @@ impl Lock {
                 let error = Error::taken("the lock file", "replaced and locked by another writer");
                 Err(error.in_file(self.dir.join(LOCK)))
             }
-            // Nobody else has it, and the next check tries again.
+            // This error does not show that another writer has the lock. The next check tries
+            // again.
             Err(_) => Ok(()),
         }
     }

@@ -18,10 +18,10 @@ pub struct Store {
     process: Process,
     /// An error once the store is closed, or a write has failed.
     file: Baton<Result<ControlFile>>,
-    /// That of the control file, unless it is being replaced.
+    /// The control file's id. `None` while the file is being replaced, or if it has no known id.
     file_id: Mutex<Option<u128>>,
     current: Mutex<Arc<Control>>,
-    /// What a forked child sees if the fork left `current` locked.
+    /// The state at open. A forked child falls back on it if the fork left `current` locked.
     opened: Arc<Control>,
     lock: Baton<Option<Lock>>,
 }
@@ -31,7 +31,7 @@ pub struct Store {
 pub enum UpdateError {
     /// Nothing was written.
     Refused(Error),
-    /// Either state may be found after a crash, so nothing more may be built on either.
+    /// A crash may now leave the old state or the new, so the log must not go on from either.
     Failed(Error),
 }
 
@@ -45,7 +45,7 @@ impl From<UpdateError> for Error {
 impl Store {
     /// Writes a new log's control file. It appears whole or not at all.
     pub fn create(lock: &Lock, control: &Control) -> Result<()> {
-        // A leftover may have another link.
+        // A draft left by a crash may be linked into another directory, which must not be changed.
         if lock.dir.is_linked(DRAFT) {
             lock.dir.remove(DRAFT)?;
         }
@@ -66,7 +66,8 @@ impl Store {
         lock.dir.sync()
     }
 
-    /// Changes nothing. What it reads may be in the page cache only, until it is confirmed.
+    /// Reads the control file and changes nothing. The state that was read may be in the page cache
+    /// only, until [`confirm`](Self::confirm) is called.
     pub fn open(host: &Host, lock: Lock) -> Result<Store> {
         let (file, control) = ControlFile::open(&lock.dir)?;
         let opened = Arc::new(control);
@@ -88,8 +89,8 @@ impl Store {
         self.current.try_lock().as_deref().unwrap_or(&self.opened).clone()
     }
 
-    /// Fails if the directory, the control file or the lock has been taken from the log. It waits
-    /// for nobody.
+    /// Fails if someone has moved, deleted or replaced the directory or the control file, has
+    /// overwritten that file, or has taken the lock. A check that would have to wait is skipped.
     pub fn check(&self) -> Result<()> {
         self.check_names()?;
         match self.file.try_take().as_deref_mut() {
@@ -113,9 +114,10 @@ impl Store {
         self.lock.try_take().map_or(Ok(()), |mut lock| lock.as_mut().map_or(Ok(()), Lock::renew))
     }
 
-    /// Makes what was read durable, in a file that is the log's alone. That comes before any write
-    /// to a segment: a truncation that is only in the page cache calls bytes dead that the disk's
-    /// control file still vouches for.
+    /// Makes the state that was read durable, in a control file that has no other link.
+    ///
+    /// Call this before any write to a segment. If a truncation is only in the page cache, the log
+    /// would overwrite records that the control file on disk still counts as durable.
     pub fn confirm(&self) -> Result<()> {
         self.check()?;
         let (mut file, control) = (self.file.take(), self.control());
@@ -173,7 +175,9 @@ impl Store {
     ) -> Result<()> {
         self.check_names()?;
         file.as_mut().map_or(Ok(()), |file| file.check_unchanged(before))?;
-        // A link made while the log is open. With no room for a copy, the log itself comes first.
+        // The file may have gained a link since the log was opened. If no replacement can be
+        // drafted, say on a full disk, the linked file is written anyway: keeping this log going
+        // comes first.
         if file.as_ref().is_ok_and(ControlFile::needs_replacing)
             && let Err(UpdateError::Failed(error)) = self.replace(file)
         {
@@ -192,8 +196,9 @@ impl Store {
         *self.lock.take() = None;
     }
 
-    /// For a forked child: closes its copies of the locks, so that they end with the parent. Only
-    /// a handle's locks are known to leave the parent's in force.
+    /// For a forked child: closes its copies of the locks, so that the locks end when the parent
+    /// does. This is done only for locks taken through a directory handle, because only for those
+    /// does `Vfs` promise that dropping them in a child leaves the parent's in force.
     pub fn abandon(&self) {
         self.lock.if_at_rest(|lock| drop(lock.take_if(|lock| lock.is_on_dir())));
     }

@@ -38,7 +38,7 @@ pub struct Segments {
     pub block: u64,
     policy: DirectIo,
     fallback: OnceLock<String>,
-    /// That of the open log, which is to hear of a fallback.
+    /// The host of the open log, through which a later fallback to buffered I/O is reported.
     host: OnceLock<Host>,
 }
 
@@ -123,7 +123,7 @@ impl Segments {
         error.in_file(path).at_offset(self.layout.file_offset(lsn)).at(lsn)
     }
 
-    /// Damage to a segment's file as a whole.
+    /// Adds the file and the segment's first LSN to an error about the file as a whole.
     pub fn locate_file(&self, error: Error, number: SegmentNo) -> Error {
         let error = error.in_file(self.path(number)).at_offset(0);
         if self.layout.can_hold(number) { error.at(self.layout.start_of(number)) } else { error }
@@ -208,14 +208,15 @@ pub fn read_header(dir: &Dir, number: SegmentNo) -> Result<SegmentHeader> {
     let (name, mut block) = (number.file_name(), [0; CHECKSUMMED_SIZE]);
     let path = dir.join(&name);
     match transfer::read_all(&*dir.open(&name, OpenMode::READ)?, &mut block, 0, 1) {
-        // What a short file lacks stays zero, and fails the checksum or the check of its size.
+        // The bytes that a short file lacks stay zero. The header then fails its checksum, or the
+        // file fails a later check of its size.
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
         read => read.context("read a segment", &path)?,
     }
     SegmentHeader::decode(&block).map_err(|flaw| Error::from(flaw).in_file(path).at_offset(0))
 }
 
-/// Whether that is how direct I/O is refused.
+/// Whether `error` is of a kind with which a file system refuses direct I/O.
 pub fn is_refusal(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported)
 }

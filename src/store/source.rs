@@ -1,6 +1,6 @@
 //! The log's bytes at an LSN. Every reader gets them here, whatever it reads for.
 //!
-//! A file is checked to be this very segment before its first byte is used, except in a salvage.
+//! A file's size and header are checked before any of its bytes are used, except in a salvage.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub struct Source {
     cache: Mutex<Cache>,
 }
 
-/// What the files are read for, which decides what becomes of one that is not sound.
+/// What the files are read for, which decides how a damaged file is treated.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// An unreadable block is an I/O error.
@@ -93,7 +93,8 @@ impl Source {
         tail.try_for_each(|number| self.open_checked(number).map(drop))
     }
 
-    /// At an unreadable block, the error has its offset, and `buf` has all before it.
+    /// Reads whole blocks, and retries a failed read block by block. If that fails at an unreadable
+    /// block, the error has the block's offset, and `buf` holds all the bytes before it.
     fn read_at(&self, handle: &mut Handle, buf: &mut [u8], offset: u64) -> Result<()> {
         let number = handle.number;
         let mut read = |buf: &mut [u8], offset| self.files.read_at(handle, buf, offset);
@@ -139,7 +140,7 @@ impl Source {
         Ok(())
     }
 
-    /// The same, with zeros in place of whatever lies past `end`.
+    /// Like [`read`](Self::read), with zeros in place of whatever lies past `end`.
     pub fn read_until(&self, from: Lsn, buf: &mut [u8], end: Lsn) -> Result<()> {
         let kept = end.since(from).min(buf.len() as u64) as usize;
         self.read(from, &mut buf[..kept.next_multiple_of(self.files.block as usize)])?;
@@ -168,7 +169,8 @@ impl Source {
             .context("read a segment", &self.files.path(number))
     }
 
-    /// Reads all of a file that does not hold the log's `known` part, to meet unreadable blocks.
+    /// Reads the parts of a segment's file outside `known`, to find unreadable blocks there.
+    /// `known` is the range of the log that the caller has read already.
     pub fn sweep(&self, number: SegmentNo, known: &Range<Lsn>) -> Result<()> {
         let Layout { page_size, segment_size, .. } = self.files.layout;
         let start = self.files.layout.start_of(number);
@@ -210,12 +212,14 @@ impl Source {
         drop(handles);
     }
 
-    /// Closes the files below `oldest`, which would otherwise keep the space of a removed one.
+    /// Closes the files below `oldest`, since an open file keeps its space even after it is
+    /// removed.
     pub fn close_files_below(&self, oldest: SegmentNo) {
         self.change_cache(|cache| cache.oldest = cache.oldest.max(Some(oldest)));
     }
 
-    /// Then closes, outside the lock, the files that the cache must not or cannot keep.
+    /// Applies `change`, then evicts the files below `oldest` and the earliest opened beyond
+    /// `CACHED_FILES`. They are closed after the lock is released.
     fn change_cache(&self, change: impl FnOnce(&mut Cache)) {
         let mut cache = self.cache.lock();
         change(&mut cache);

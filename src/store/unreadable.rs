@@ -1,7 +1,8 @@
 //! Tells a block that cannot be read from a read that failed.
 //!
-//! A block is unreadable only if it fails again and again while the rest of its file does not.
-//! Anything less may be a passing fault or a disk that is away, and must not cost a record.
+//! A block is unreadable only if it fails again and again while another block of its file reads.
+//! Any other failure may be a passing fault or a disconnected disk, and no record may be dropped
+//! because of one.
 
 use std::io;
 
@@ -18,8 +19,9 @@ pub fn is_suspect(error: &Error) -> bool {
         && !error.io_error().is_some_and(is_other)
 }
 
-/// Reads `block` from `offset` again. The error is marked as unreadable if the block at one of the
-/// offsets `others` could be read between the tries.
+/// Reads `block` from `offset` again, up to three times. The error is marked as unreadable only if
+/// a block at one of the offsets `others` could be read between the tries, which shows that the
+/// device still works.
 pub fn read_again(
     read: &mut dyn FnMut(&mut [u8], u64) -> Result<()>,
     (block, offset): (&mut [u8], u64),

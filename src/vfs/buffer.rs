@@ -1,8 +1,9 @@
 //! Zeroed memory that is aligned for direct I/O, and safe from a fork.
 //!
-//! A fork makes pages copy-on-write while a device may be using them. A store to such a page then
-//! moves the process to a new one, and the transfer goes on with the old. So a buffer shares no page
-//! with anything else, and where the system can, it is kept out of children altogether.
+//! A fork makes pages copy-on-write, even while a device is transferring to or from them. A store
+//! to such a page then gives the process a new copy, while the transfer goes on with the old page.
+//! So a buffer shares no page with other data, and where the system allows, children do not inherit
+//! it.
 
 use std::ops::{Deref, DerefMut};
 
@@ -53,7 +54,9 @@ impl AlignedBuf {
 }
 
 impl Drop for AlignedBuf {
-    /// The allocator gets back only memory that this process and its later children have.
+    /// Makes the pages inheritable again before freeing them. If that fails, or this is a child
+    /// that never got the pages, the memory is leaked: the allocator must not reuse pages that a
+    /// process lacks.
     fn drop(&mut self) {
         let Some(owner) = self.owner else { return };
         if !(owner.is_current() && os::set_inherited(self.pages(), true)) {

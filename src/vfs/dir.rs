@@ -20,7 +20,8 @@ use crate::runtime::Scheduler;
 pub struct Dir {
     vfs: Arc<dyn Vfs>,
     pub(crate) path: PathBuf,
-    /// Clones share it, so that one of them can close it for all.
+    /// The open directory, if it is held. Clones share the handle, so that one can close it for
+    /// all.
     handle: Arc<Mutex<Option<Arc<dyn Vfs>>>>,
 }
 
@@ -45,8 +46,8 @@ impl Dir {
         self.handle.lock().as_ref().unwrap_or(&self.vfs).clone()
     }
 
-    /// The directory that the path leads to now, wherever it is moved later, if the file system can
-    /// hold one.
+    /// Opens a handle to the directory, so that the result follows it if it is moved later. On a
+    /// file system without handles, the result goes by path.
     pub(crate) fn held(&self) -> Result<Dir> {
         let handle = match self.vfs.open_dir(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => None,
@@ -59,7 +60,8 @@ impl Dir {
         self.handle.lock().is_some()
     }
 
-    /// Closes the handle. With `may_wait` unset it gives up if someone is looking at it.
+    /// Closes the handle. Without `may_wait`, it stays open if its mutex is locked, as it may be
+    /// for ever in a forked child.
     pub(crate) fn let_go(&self, may_wait: bool) {
         let handle = if may_wait { Some(self.handle.lock()) } else { self.handle.try_lock() };
         drop(handle.and_then(|mut handle| handle.take()));
@@ -78,7 +80,7 @@ impl Dir {
         check_same(id, self.vfs().identify(&path), what, &path)
     }
 
-    /// `None` if that cannot be told.
+    /// The identity of the file `name`, or `None` if it cannot be looked up.
     pub(crate) fn identify(&self, name: &str) -> Option<Identity> {
         self.vfs().identify(&self.join(name)).ok()
     }
@@ -87,13 +89,13 @@ impl Dir {
         self.identify(name).is_some_and(|file| file.is_linked)
     }
 
-    /// Those of the device that holds the file `name`.
+    /// The block sizes of the device that holds the file `name`.
     pub(crate) fn blocks(&self, name: &str) -> Result<Blocks> {
         let path = self.join(name);
         self.vfs().blocks(&path).context("find the block size", &path)
     }
 
-    /// The same directory by a path that still holds if the process changes its own.
+    /// The same directory by an absolute path, which a change of working directory does not affect.
     pub(crate) fn anchored(mut self) -> Result<Dir> {
         if self.path.as_os_str().is_empty() {
             let message = "the path is empty; name a directory for the log";
@@ -148,8 +150,9 @@ impl Dir {
                 made => made.context("create a directory", &self.path)?,
             }
         }
-        // One that exists may have been made by a process that was killed before this sync. In a
-        // parent that cannot be synced, it was not.
+        // Sync the parent even if the directory existed: a process may have created it and been
+        // killed before this sync. If the parent does not allow syncs at all, the log cannot have
+        // created the directory, so that failure is ignored.
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
         match self.vfs().sync_dir(&parent.path) {
             Err(e)
@@ -201,7 +204,8 @@ impl Dir {
     }
 }
 
-/// A path that cannot be looked up, say for want of rights, proves nothing.
+/// Fails if `found` shows that `path` is gone, or leads to a file other than `id`. Any other
+/// failure of the lookup, such as a lack of permission, proves nothing and is ignored.
 fn check_same(id: u128, found: io::Result<Identity>, what: &str, path: &Path) -> Result<()> {
     use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
     let fate = match found.map_err(|error| error.kind()) {

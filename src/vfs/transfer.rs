@@ -43,7 +43,8 @@ pub fn read_all(file: &dyn File, buf: &mut [u8], offset: u64, align: u64) -> io:
     })
 }
 
-/// Some systems take a misaligned request, and others' refusal would pass for a lack of direct I/O.
+/// Catches a misaligned request in debug builds. The system would not expose it: some accept one,
+/// and on the others the refusal would be mistaken for a lack of direct I/O.
 fn check_aligned(buf: &[u8], offset: u64, align: u64) {
     let (address, len) = (buf.as_ptr().addr() as u64, buf.len() as u64);
     debug_assert!((address | len | offset).is_multiple_of(align), "a direct request is misaligned");

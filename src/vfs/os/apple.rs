@@ -26,7 +26,7 @@ pub fn open(base: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
     Ok(file)
 }
 
-/// There is none before macOS 11.
+/// `None` before macOS 11, which has no `pwritev`.
 pub fn write_vectored_at(file: &File, bufs: &[IoSlice<'_>], at: u64) -> Option<io::Result<usize>> {
     match rustix::io::pwritev(file, bufs, at) {
         Err(rustix::io::Errno::NOSYS) => None,

@@ -9,7 +9,7 @@ use super::file::OsFile;
 use super::system::{self, PLATFORM};
 use crate::vfs::{File, Identity, OpenMode, SyncKind};
 
-/// For a call on a name, which another program may be holding for a moment.
+/// Runs `call`, and on Windows retries it while another program briefly holds the file.
 pub fn patiently<T>(call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     PLATFORM.patiently(thread::sleep, call)
 }
@@ -44,7 +44,8 @@ impl At<'_> {
         let Some(aside) = PLATFORM.name_for_removal(path) else {
             return family::remove(base, path);
         };
-        // A new name can need space, and a full disk is when a removal matters most.
+        // The rename can need space. On a full disk, where a removal matters most, remove the file
+        // under its own name.
         match self.rename(At(base, &aside)) {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                 return family::remove(base, path);

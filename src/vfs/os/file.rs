@@ -9,7 +9,7 @@ use super::system::{self, PLATFORM};
 use super::{family, own_blocks};
 use crate::vfs::{AlignedBuf, File, Identity, OpenMode, SyncKind};
 
-/// Slices are copied together up to the size of the default ring.
+/// The most bytes that are copied together for one write. It is the size of the default ring.
 const MOST_JOINED: usize = 8 << 20;
 /// Direct I/O is never used with a larger sector than the largest page.
 const LARGEST_SECTOR: u64 = 64 << 10;
@@ -61,8 +61,8 @@ impl File for OsFile {
     }
 }
 
-/// What one plain write should take of `bufs`: all of them, copied into `space`, or else the first,
-/// which makes a short write.
+/// The bytes for one non-vectored write: all of `bufs`, copied into `space`. If they are too large
+/// or memory is short, only the first non-empty slice, which the caller sees as a short write.
 fn join<'a>(bufs: &'a [IoSlice<'_>], space: &'a mut AlignedBuf) -> &'a [u8] {
     let first = bufs.iter().find(|buf| !buf.is_empty()).map_or(&[][..], |buf| buf);
     let total = bufs.iter().fold(0, |total: usize, buf| total.saturating_add(buf.len()));

@@ -1,5 +1,6 @@
-//! FreeBSD 13 or later. Its `fdatasync` may skip what leads to new blocks, so it is enough only
-//! because every segment gets all its blocks, and an `fsync`, before it is used.
+//! FreeBSD 13 or later. Its `fdatasync` may skip the metadata that points to newly allocated
+//! blocks. That call is enough only because every segment gets all its blocks, and an `fsync`,
+//! before use.
 
 use std::fs::File;
 use std::io::{self, IoSlice};

@@ -64,8 +64,9 @@ impl Vfs for Handle {
         let mut own = self.lock.lock();
         let (at, is_locked) = (self.at(path), own.strong_count() > 0);
         if path != self.path {
-            // Clones made of hard links have one lock file between them. Their directories keep
-            // their writers apart, and a shared lock still keeps out one that locks only the file.
+            // Logs cloned with hard links share one lock file, so each takes a shared lock on it.
+            // The lock on each directory keeps out a second writer, and the shared lock still keeps
+            // out a writer that locks only the file.
             let is_shared = is_locked && at.identify().is_ok_and(|file| file.is_linked);
             let sharing = if is_shared { Sharing::Shared } else { Sharing::Exclusive };
             return Ok(Box::new(Lock::file(at, sharing)?));

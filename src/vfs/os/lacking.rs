@@ -1,4 +1,4 @@
-//! What most systems have no call for, and the log can do without.
+//! Stand-ins that do nothing, for optional calls that most systems lack.
 
 pub fn prefer_huge_pages(_: &mut [u8]) {}
 

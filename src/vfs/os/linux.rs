@@ -35,7 +35,8 @@ pub fn allocate(file: &File, growth: Range<u64>) -> io::Result<()> {
     Ok(rustix::fs::fallocate(file, FallocateFlags::empty(), 0, growth.end)?)
 }
 
-/// Only XFS can unshare, which fills holes too.
+/// Unshares the file's blocks, which also fills its holes. Only XFS can unshare, so elsewhere this
+/// only fills the holes.
 pub fn own_blocks(file: &File, size: u64) -> io::Result<()> {
     let allocate = |flags| retry_on_intr(|| rustix::fs::fallocate(file, flags, 0, size));
     let is_refused = |errno| matches!(errno, Errno::OPNOTSUPP | Errno::INVAL | Errno::NOSYS);
@@ -45,7 +46,7 @@ pub fn own_blocks(file: &File, size: u64) -> io::Result<()> {
     };
     match allocated {
         Err(errno) if is_refused(errno) => Ok(()),
-        // XFS wants room for the whole range before it looks at what the file has.
+        // XFS demands free space for the whole range, even if the file already owns every block.
         Err(Errno::NOSPC | Errno::DQUOT) if has_own_blocks(file, size) => Ok(()),
         allocated => Ok(allocated?),
     }
@@ -124,7 +125,8 @@ pub fn blocks(path: &Path) -> io::Result<Blocks> {
     Ok(Blocks { caveat: caveat("linux", if is_in_memory { "tmpfs" } else { "" }), ..blocks })
 }
 
-/// Only sysfs tells. A partition's queue is its parent's, and btrfs has no single device.
+/// The physical sector size, which only sysfs reports. For a partition it is in the parent device's
+/// `queue`. `None` on btrfs, which has no single device.
 fn physical_sector(path: &Path) -> Option<u64> {
     let device = rustix::fs::stat(path).ok()?.st_dev;
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));

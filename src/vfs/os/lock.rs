@@ -18,7 +18,8 @@ pub enum Sharing {
 pub struct Lock {
     file: Arc<File>,
     process: Process,
-    /// After `file`, which must be closed before this process may open it again.
+    /// Declared after `file`, so that the file is closed before the claim ends and this process may
+    /// open it again.
     #[cfg(target_os = "solaris")]
     _claim: Option<claims::Claim>,
 }
@@ -59,8 +60,9 @@ impl Lock {
 }
 
 impl Drop for Lock {
-    /// Closing alone would leave it locked while a child that is being spawned shares the file, and
-    /// on Windows for a while afterwards. Unlocking in a child would end the parent's lock.
+    /// Unlocks explicitly. Merely closing the file would leave it locked while a child that is
+    /// being spawned shares the descriptor, and on Windows for a while after the close. A forked
+    /// child does not unlock, because that would end the parent's lock.
     fn drop(&mut self) {
         if self.process.is_current() {
             let _ = set(&self.file, None);
@@ -94,8 +96,9 @@ fn set(file: &File, sharing: Option<Sharing>) -> io::Result<()> {
     }
 }
 
-/// Solaris has only locks that belong to a process: a second one there succeeds, and closing any
-/// descriptor of the file ends both. So a file that this process has locked is not even opened.
+/// Solaris has only locks that belong to a process: the same process can lock a file twice, and
+/// closing any descriptor of the file ends both locks. So this module lists the files that the
+/// process has locked, and refuses to open them again.
 #[cfg(any(target_os = "solaris", test))]
 mod claims {
     use parking_lot::Mutex;

@@ -115,7 +115,8 @@ impl Platform {
         }
     }
 
-    /// Gives a refusal the kind by which the log knows one, where `std` does not.
+    /// Gives the system's refusals the `io::ErrorKind` that the log checks for, where `std` does
+    /// not.
     pub(super) fn classify(self, error: io::Error) -> io::Error {
         let kind = match (self, error.raw_os_error()) {
             (Platform::Apple | Platform::FreeBsd, Some(BSD_ENOTSUP))
@@ -128,9 +129,9 @@ impl Platform {
         io::Error::new(kind, error)
     }
 
-    /// Waits out a virus scanner or an indexer. "Access denied" is also what Windows says of a name
-    /// whose removal is pending, but mostly it is for good, so it gets less time. The lock of a
-    /// process that has just died can linger too.
+    /// On Windows, retries `call` while a virus scanner or an indexer holds the file, or while the
+    /// lock of a process that has just died lingers. "Access denied" can mean that a removal is
+    /// pending, but is usually permanent, so it is retried for less time than a sharing violation.
     pub(super) fn patiently<T>(
         self,
         mut sleep: impl FnMut(Duration),
@@ -158,8 +159,8 @@ impl Platform {
         }
     }
 
-    /// What to rename a file to before removing it. On Windows the name of a removed file can stay,
-    /// and be of no use, until its last reader closes it.
+    /// What to rename a file to before removing it. On Windows a removed file can keep its name,
+    /// and so block that name's reuse, until its last reader closes it.
     pub(super) fn name_for_removal(self, path: &Path) -> Option<PathBuf> {
         let name = || format!("{:016x}.removed", RandomState::new().hash_one(path));
         (self == Platform::Windows).then(|| path.with_file_name(name()))
@@ -170,7 +171,7 @@ impl Platform {
         !matches!(self, Platform::Apple | Platform::Windows)
     }
 
-    /// Whether such a write fails when the drive does. FreeBSD's UFS discards that error.
+    /// Whether a write-through write reports the drive's error. FreeBSD's UFS discards that error.
     pub fn has_checked_write_through(self) -> bool {
         self != Platform::FreeBsd
     }
@@ -180,10 +181,14 @@ impl Platform {
         self != Platform::Apple
     }
 
-    /// `unit` is what the system reports for direct I/O: its alignment on Linux, where zero means
-    /// that there is none; the larger sector on Windows; the file system's block on FreeBSD, because
-    /// a smaller direct write reads that block first. On macOS the memory page has that part. An
-    /// unknown one is guessed, and then probed.
+    /// Works out the block sizes. `unit` is what the system reports for direct I/O:
+    ///
+    /// - Linux: the alignment, where zero means that there is no direct I/O.
+    /// - Windows: the larger of the logical and the physical sector.
+    /// - FreeBSD: the file system's block, because a smaller direct write reads that block first.
+    /// - macOS: nothing, so the memory page is used.
+    ///
+    /// An unknown unit is guessed, except on FreeBSD. The first direct requests test the guess.
     pub(super) fn blocks(self, memory_page: u64, sector: Option<u64>, unit: Option<u64>) -> Blocks {
         let page = memory_page.max(SMALLEST_BLOCK);
         let direct = match (self, unit) {
@@ -201,8 +206,9 @@ impl Platform {
     }
 }
 
-/// `block` is the file system's, and `align` what the kernel reports for direct I/O. Where it reports
-/// nothing, the sector will do, or else the block. A memory page can be far more than is needed.
+/// `block` is the file system's block size, and `align` the alignment that the kernel reports for
+/// direct I/O. If the kernel reports none, the guess is the sector, or else the block, rather than
+/// the memory page, which can be far larger than needed.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "it is tested everywhere"))]
 pub(super) fn linux_blocks(
     page: u64,
@@ -236,7 +242,7 @@ pub(super) fn caveat(system: &str, file_system: &str) -> Option<&'static str> {
     }
 }
 
-/// A call that a signal interrupted has not failed, so this retries nothing that has.
+/// Repeats `call` after `EINTR`. An interrupted sync has not failed, so no failed sync is retried.
 fn uninterrupted(mut call: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     loop {
         match call() {

@@ -37,8 +37,9 @@ pub fn open_with(
     let mut flags = OFlags::from_bits_retain(flags as _);
     flags |= if mode.write { OFlags::RDWR } else { OFlags::RDONLY };
     flags.set(OFlags::CREATE, mode.create);
-    // A FIFO in a segment's place would hang without `O_NONBLOCK`. With it, a file on which another
-    // process has a lease is refused, and only opening it again without waits for the lease to end.
+    // Without `O_NONBLOCK`, opening a FIFO in a segment's place could hang. With the flag, opening
+    // a file on which another process has a lease fails, so open it again without the flag, which
+    // waits for the lease to end.
     match open_at(base, path, flags | OFlags::NONBLOCK) {
         Err(Errno::WOULDBLOCK) => Ok(open_at(base, path, flags)?),
         opened => Ok(opened?),
@@ -64,7 +65,8 @@ pub fn hold_dir(base: Base<'_>, dir: &Path) -> io::Result<File> {
     Ok(open_at(base, dir, OFlags::RDONLY | OFlags::DIRECTORY)?)
 }
 
-/// Gives `sync` the directory. One that is open already takes no further descriptor.
+/// Calls `sync` on the open directory. `held` is used if given, so that no new descriptor is
+/// needed.
 pub fn with_dir(
     base: Base<'_>,
     dir: &Path,
@@ -114,7 +116,7 @@ fn identity_of(stat: &Stat) -> Identity {
     Identity {
         id: join(stat.st_dev as u64, stat.st_ino as u64),
         size: stat.st_size as u64,
-        // Not the time of the last write, which `cp -p` sets back.
+        // `ctime` rather than `mtime`, which `cp -p` sets back.
         version: join(stat.st_ctime as u64, stat.st_ctime_nsec as u64),
         is_linked: stat.st_nlink > 1,
     }

@@ -37,7 +37,8 @@ const FLUSH_FLAGS_FILE_DATA_SYNC_ONLY: u32 = 4;
 type FlushEx =
     unsafe extern "system" fn(HANDLE, u32, *const c_void, u32, *mut IO_STATUS_BLOCK) -> NTSTATUS;
 
-/// Looked up, because a static import of a function that is missing ends the process.
+/// `NtFlushBuffersFileEx`, looked up at run time: with a static import, the program would not start
+/// on a system that lacks the function.
 static FLUSH_EX: LazyLock<Option<FlushEx>> = LazyLock::new(|| {
     // SAFETY: both names end in a zero, and ntdll stays loaded for the life of every process.
     let found =
@@ -68,34 +69,35 @@ pub fn open(_: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
     options_for(mode).custom_flags(through | direct).open(path)
 }
 
-/// While it is open, it cannot be removed or renamed.
+/// Opens the lock file without `FILE_SHARE_DELETE`, so that nobody can remove or rename it
+/// meanwhile.
 pub fn open_lock(_: Base<'_>, path: &Path) -> io::Result<File> {
     options_for(OpenMode::CREATE).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).open(path)
 }
 
-/// The same holds for this.
+/// Opens a directory without `FILE_SHARE_DELETE`, so that nobody can remove or rename it meanwhile.
 pub fn hold_dir(_: Base<'_>, dir: &Path) -> io::Result<File> {
     let mut options = options_for(OpenMode::READ);
     options.share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE);
     options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(dir)
 }
 
-/// Gives `sync` the directory, opened anew, because a held one lacks the rights for that.
+/// Calls `sync` on the directory, opened anew because a held handle lacks the right to flush.
 pub fn with_dir(
     _: Base<'_>,
     dir: &Path,
     _held: Option<&File>,
     sync: impl Fn(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    // The log's parent may well be denied, and for good.
+    // "Access denied" is not retried here, because for the log's parent it is often permanent.
     sync(&PLATFORM.patiently(std::thread::sleep, || match open_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Err(error)),
         opened => opened.map(Ok),
     })??)
 }
 
-/// A flush needs the right to write or to append. In the root of a drive, users have only the
-/// second, which for a directory is the right to make another.
+/// Opens a directory for a flush, which needs the right to write or to append. In the root of a
+/// drive, users have only the right to append, which for a directory means creating a subdirectory.
 fn open_dir(dir: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
@@ -106,7 +108,7 @@ fn open_dir(dir: &Path) -> io::Result<File> {
 
 pub fn list(_: Base<'_>, dir: &Path) -> io::Result<Vec<OsString>> {
     let entries = fs::read_dir(dir).map_err(|error| {
-        // Windows has several errors for this, and one of them is "not found".
+        // Windows has several errors for a path that leads through a file, including "not found".
         let is_in_file = dir.ancestors().any(Path::is_file);
         if is_in_file { io::ErrorKind::NotADirectory.into() } else { error }
     })?;

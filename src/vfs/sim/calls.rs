@@ -23,8 +23,9 @@ fn down() -> io::Error {
 }
 
 impl SimDisk {
-    /// Makes one call: first whatever overlaps it, then its `effect`, which is told of a fault so
-    /// that it can be left part done, then the fault's own consequences.
+    /// Makes one call, in three steps. First the hook runs, and perhaps a step of background work.
+    /// Then `effect` runs, and is told of any fault so that it can stop part way. Last, the fault
+    /// crashes the machine or becomes the call's error.
     fn call<T>(
         &self,
         op: Op,
@@ -104,7 +105,8 @@ impl SimDisk {
         })
     }
 
-    /// Where `path` leads from the root. In a handle, that follows its directory.
+    /// Where `path` leads from the root. In a handle, a path within the held directory follows that
+    /// directory to wherever it has been moved.
     fn resolve(&self, state: &Machine, path: &Path) -> io::Result<PathBuf> {
         let path = normal(path);
         let within = |(dir, id): &(PathBuf, u64)| Some((*id, path.strip_prefix(dir).ok()?));
@@ -114,7 +116,7 @@ impl SimDisk {
         }
     }
 
-    /// The id of the directory, if this is its handle.
+    /// The id of the directory at `path`, if `self` is a handle to that directory.
     fn held_id(&self, path: &Path) -> Option<u128> {
         self.held.as_ref().filter(|(dir, _)| *dir == normal(path)).map(|(_, id)| (*id).into())
     }
@@ -129,7 +131,7 @@ impl Machine {
         }
     }
 
-    /// A file's id is its address, which lies above the id of any directory.
+    /// A file's id is its inode's address plus 2^64, so that it never equals a directory's id.
     fn identify(&self, inode: &SharedInode) -> Identity {
         let id = 1 << 64 | Arc::as_ptr(inode).addr() as u128;
         let (is_linked, inode) = (self.tree.links(inode) > 1, inode.lock());
@@ -240,7 +242,7 @@ impl Vfs for SimDisk {
 struct Lock {
     disk: SimDisk,
     id: u128,
-    /// Keeps the id from passing to another file.
+    /// Keeps the inode allocated, so that no other file gets its address, and thus its id.
     _inode: Option<SharedInode>,
 }
 

@@ -1,4 +1,5 @@
-//! One simulated file: what is on the medium, what is on its way there, and what only seems to be.
+//! One simulated file: the bytes on the medium, the changes still in a cache, and the pages that a
+//! failed sync left readable although they never reached the medium.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +26,8 @@ pub struct Inode {
 struct Change {
     number: u64,
     offset: usize,
-    /// Whole sectors, but for the file's last. With none, this only grows the file to `offset`.
+    /// Whole sectors, except at the file's end. If empty, the change only grows the file to
+    /// `offset`.
     data: Vec<u8>,
     place: Place,
 }
@@ -34,7 +36,7 @@ struct Change {
 enum Place {
     PageCache,
     DriveCache,
-    /// Written through. It stays in line so that no older change lands on top of it.
+    /// Written through. The change stays in `pending`, so that no older change is applied over it.
     Medium,
 }
 
@@ -155,7 +157,8 @@ impl Inode {
         for change in self.pending.iter().filter(|change| !change.data.is_empty()) {
             let range = change.offset..change.offset + change.data.len();
             if change.place == Place::Medium {
-                // What was waiting for a block that has since been written through is gone.
+                // A block that was later written through is no longer being written, so it cannot
+                // be garbled.
                 blocks.retain(|&start| start < range.start || start + PAGE > range.end);
             } else if garble.is_some() {
                 blocks.extend((range.start / PAGE * PAGE..range.end).step_by(PAGE));

@@ -3,8 +3,8 @@
 //! [`SimDisk`] is a [`Vfs`](crate::vfs::Vfs) in memory that promises only what POSIX does. At a
 //! power cut it keeps any subset of unsynced sectors and directory changes, whether they were in
 //! the page cache or the drive's. It also takes over the log's clock, randomness and background
-//! work, so that one seed replays a whole run. A sync or flag that stops at the drive's cache on the
-//! platform does so here too.
+//! work, so that one seed replays a whole run. A sync or flag that stops at the drive's cache on
+//! the platform does so here too.
 //!
 //! ```
 //! use pagewal::Options;
@@ -51,7 +51,7 @@ pub struct SimDisk {
     state: Arc<Mutex<Machine>>,
     /// `None` on real threads.
     steps: Option<Arc<Steps>>,
-    /// In a handle: the path by which a directory was opened, and its id.
+    /// Set if this is a directory handle: the path by which the directory was opened, and its id.
     held: Option<(PathBuf, u64)>,
 }
 
@@ -186,7 +186,7 @@ impl SimDisk {
     /// block, because the interrupted call may hold what they would wait for.
     pub fn on_call(&self, hook: impl Fn(&Call<'_>) -> Option<Fault> + Send + Sync + 'static) {
         let earlier = self.state.lock().hook.replace(Arc::new(hook));
-        // Outside the lock: it may own a log, which does I/O as it closes.
+        // The old hook is dropped outside the lock: it may own a log, which does I/O as it closes.
         drop(earlier);
     }
 

@@ -34,7 +34,7 @@ type Binding = (OsString, Option<Node>, Option<Node>);
 
 #[derive(Default)]
 struct Directory {
-    /// Stays with it when it is moved.
+    /// Stays the same when the directory is moved.
     id: u64,
     stable: Names,
     visible: Names,
@@ -124,7 +124,7 @@ impl Tree {
         found.map(|(path, _)| &**path).ok_or(io::ErrorKind::NotFound.into())
     }
 
-    /// Binds one name anew, durably, and leaves the directory's other changes as they are.
+    /// Points one name at `node`, or removes it, durably. Changes to other names stay pending.
     pub fn force(&mut self, path: &Path, node: Option<Node>) -> io::Result<()> {
         let (parent, name) = split(path)?;
         let dir = self.dir(parent)?;
@@ -162,7 +162,7 @@ impl Tree {
         nodes.filter(|node| matches!(node, Node::File(other) if Arc::ptr_eq(inode, other))).count()
     }
 
-    /// Binds names of one directory anew, all or none.
+    /// Changes several names of one directory atomically. The change is pending until a sync.
     pub fn bind(&mut self, names: &[(&Path, Option<Node>)]) -> io::Result<()> {
         let (parent, number) = (split(names[0].0)?.0, self.changes);
         let dir = self.dir(parent)?;
@@ -180,7 +180,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Makes durable those of the first `changes` changes that were made in `path`.
+    /// Makes durable the pending changes of the directory `path` that are numbered below `changes`.
     pub fn sync(&mut self, path: &Path, changes: u64) -> io::Result<()> {
         let dir = self.dir(path)?;
         let covered = dir.pending.partition_point(|(number, _)| *number < changes);
