@@ -162,8 +162,8 @@ impl FinishedSegment {
     ///   log finds after it has been rolled back.
     /// - [`Trimmed`](ErrorKind::Trimmed) if no slot kept the segment.
     /// - [`Damaged`](ErrorKind::Damaged), also if the archive's file before it is cut short.
-    /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io). None of
-    ///   them harms the log.
+    /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io).
+    ///   None of them harms the log.
     pub fn copy_to(&self, archive: impl AsRef<Path>) -> Result<PathBuf> {
         self.log.progress.host.process.check()?;
         let (source, control) = (&self.log.source, self.log.control());
