@@ -5,6 +5,7 @@
 
 mod baselines;
 mod basics;
+mod crowds;
 mod delay;
 mod engine;
 mod harness;
@@ -33,6 +34,7 @@ fn main() {
     engine::memory();
     basics::all();
     engine::all();
+    crowds::all();
     delay::all();
     mechanisms::all();
 }

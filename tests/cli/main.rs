@@ -2,9 +2,6 @@
 
 mod changing;
 mod reading;
-#[path = "../log/support.rs"]
-#[allow(dead_code, reason = "shared with the library's tests")]
-mod support;
 mod surroundings;
 mod test_sync;
 
@@ -14,6 +11,7 @@ use std::process::{Command, Stdio};
 use pagewal::{Appended, Lsn};
 use serde_json::Value;
 use support::*;
+use testkit::support;
 
 fn command(name: &str, dir: impl AsRef<Path>, rest: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pagewal"));

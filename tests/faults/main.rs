@@ -21,7 +21,6 @@ mod readers;
 mod rig;
 mod spec;
 mod supply;
-#[allow(dead_code, reason = "shared with the tests on real files")]
-#[path = "../log/support.rs"]
-mod support;
 mod torn_tails;
+
+use testkit::support;

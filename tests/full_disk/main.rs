@@ -3,13 +3,7 @@
 
 mod copies;
 mod disk;
-#[allow(dead_code, reason = "shared with the tests of the log")]
-#[path = "../log/fixtures.rs"]
-mod fixtures;
 mod particular;
-#[allow(dead_code, reason = "shared with the tests of the log")]
-#[path = "../log/support.rs"]
-mod support;
 
 use std::path::Path;
 use std::process::{self, Command};
@@ -18,6 +12,7 @@ use std::{env, thread};
 use disk::{Disk, MORE_THAN_FITS};
 use pagewal::{DirectIo, ErrorKind, Options, Wal};
 use support::{KIB, SEGMENT, assert_fails, assert_replays, entries, payload, small};
+use testkit::{fixtures, support};
 
 const RECORD: usize = 10 * KIB;
 

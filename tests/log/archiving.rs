@@ -9,7 +9,7 @@ use pagewal::{ErrorKind, Options, Wal, offline};
 use tempfile::TempDir;
 
 use crate::fixtures::*;
-use crate::gate::{Gate, GatedDirs};
+use crate::gate::{Gate, gated_vfs};
 use crate::support::*;
 
 /// A packed log, and a padded one where the file system allows that.
@@ -188,7 +188,10 @@ fn every_backup_beside_commits_and_checkpoints_is_whole() {
 #[test]
 fn a_stalled_backup_keeps_its_segments_and_blocks_no_commit_or_checkpoint() {
     let (dir, parent, gate) = (temp_dir(), temp_dir(), Arc::<Gate>::default());
-    let wal = small().vfs(GatedDirs(gate.clone())).open(&dir).unwrap();
+    let wal = small()
+        .vfs(gated_vfs(&gate, |call| matches!(call, testkit::tap::Call::CreateDir)))
+        .open(&dir)
+        .unwrap();
     let (records, backup) = (fill(&wal, 0), parent.path().join("backup"));
     thread::scope(|scope| {
         let _shut = gate.shut();

@@ -1,7 +1,7 @@
 //! What the log tells `tracing`.
 
 use std::fmt::{Debug, Write};
-use std::sync::{Mutex, Once};
+use std::sync::{LazyLock, Mutex, Once};
 use std::thread;
 use std::time::Duration;
 
@@ -11,12 +11,15 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
 use crate::fixtures::*;
-use crate::gate::gated_log;
+use crate::gate::{Gate, block_on, gated_log};
 use crate::spy::{Refusal, Spy};
 use crate::support::*;
 
 /// The events of all tests, which tell theirs by the directory.
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Holds up the events of a log in a directory named "stalls", once it is open.
+static GATE: LazyLock<Gate> = LazyLock::new(Gate::default);
 
 struct Recorder;
 
@@ -27,7 +30,11 @@ impl Subscriber for Recorder {
     fn event(&self, event: &Event<'_>) {
         let mut line = event.metadata().level().to_string();
         event.record(&mut |_: &Field, value: &dyn Debug| write!(line, " {value:?}").unwrap());
-        LINES.lock().unwrap().push(line);
+        LINES.lock().unwrap().push(line.clone());
+        assert!(!line.contains("panics"), "this subscriber is meant to panic");
+        if line.contains("stalls") {
+            GATE.pass();
+        }
     }
     fn new_span(&self, _: &Attributes<'_>) -> Id {
         Id::from_u64(1)
@@ -71,7 +78,7 @@ fn a_fallback_at_open_or_later_is_one_event() {
         if !is_later {
             spy.refuse(Refusal::UpFront);
         }
-        let wal = small().vfs(spy.clone()).open(&dir).unwrap();
+        let wal = small().vfs(spy.vfs()).open(&dir).unwrap();
         spy.refuse(Refusal::AtWrite);
         wal.commit(b"a").unwrap();
         assert_told_once(&dir, "WARN fell back to buffered I/O");
@@ -93,6 +100,24 @@ fn a_slow_sync_and_poisoning_are_events() {
     wal.commit(b"b").unwrap_err();
     assert_told_once(&dir, "WARN a sync was slow");
     assert_told_once(&dir, "ERROR the log is poisoned");
+}
+
+#[test]
+fn a_subscriber_that_panics_or_blocks_costs_no_future_its_result() {
+    listen();
+    for name in ["panics", "stalls"] {
+        let (dir, spy) = (temp_dir(), Spy::default());
+        let wal = small().vfs(spy.vfs()).open(dir.path().join(name)).unwrap();
+        let _shut = GATE.shut();
+        // The background thread writes, and so meets the refusal.
+        spy.refuse(Refusal::AtWrite);
+        for _ in 0..2 {
+            block_on(wal.flush_async(wal.append(b"a").unwrap().lsn)).unwrap();
+        }
+        wal.commit(b"b").unwrap();
+        wal.close().unwrap();
+        assert_told_once(&dir, "WARN fell back to buffered I/O");
+    }
 }
 
 /// Only there is a file system in memory sure to be at hand.

@@ -1,51 +1,23 @@
 //! Looking at live logs, dead ones and archives from outside.
 
-use std::any::Any;
-use std::ffi::OsString;
-use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
 use pagewal::inspect::{self, Status};
-use pagewal::vfs::{Blocks, Dir, File, OpenMode, OsVfs, Vfs};
+use pagewal::vfs::Dir;
 use pagewal::{ErrorKind, offline};
+use testkit::tap::{Call, Tap};
 
 use crate::fixtures::*;
 use crate::support::*;
 
 /// The real file system, mounted read-only.
-#[derive(Debug)]
-struct ReadOnly;
-
-fn refuse<T>() -> io::Result<T> {
-    Err(io::ErrorKind::ReadOnlyFilesystem.into())
-}
-
-impl Vfs for ReadOnly {
-    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
-        if mode.write { refuse() } else { OsVfs.open(path, mode) }
-    }
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        OsVfs.list(dir)
-    }
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-    fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-    fn remove(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-    fn sync_dir(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-    fn lock(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        refuse()
-    }
-    fn blocks(&self, path: &Path) -> io::Result<Blocks> {
-        OsVfs.blocks(path)
-    }
+fn read_only() -> Tap {
+    Tap::new(|_, call| match call {
+        Call::Open(mode) if !mode.write => Ok(()),
+        Call::List | Call::Blocks(_) | Call::Read { .. } | Call::Size => Ok(()),
+        _ => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
+    })
 }
 
 #[test]
@@ -61,7 +33,7 @@ fn every_kind_of_directory_can_be_read_verified_and_restored_without_a_write() {
         (backup, Status::Backup),
         (archive, Status::Archive),
     ] {
-        let seen = inspect::open(Dir::on(ReadOnly, &dir)).unwrap();
+        let seen = inspect::open(Dir::on(read_only(), &dir)).unwrap();
         assert_eq!((seen.status(), seen.history()), (status, history));
         assert_eq!((seen.page_size(), seen.segment_size()), (PAGE, SEGMENT as u64));
         assert_eq!(seen.segment_file_count(), segment_count(&dir) as u64);
@@ -76,7 +48,7 @@ fn every_kind_of_directory_can_be_read_verified_and_restored_without_a_write() {
 
         let (copied, restored) = (temp_dir(), temp_dir());
         seen.backup(&copied).unwrap();
-        offline::restore(Dir::on(ReadOnly, &dir), &restored, None).unwrap();
+        offline::restore(Dir::on(read_only(), &dir), &restored, None).unwrap();
         assert_holds(copied, &records);
         assert_holds(restored, &records);
     }

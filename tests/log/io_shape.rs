@@ -21,7 +21,7 @@ fn roomy() -> Options {
 /// A log whose first segment is already open for writing.
 fn spied_log(options: Options) -> (TempDir, Spy, Wal) {
     let (dir, spy) = (temp_dir(), Spy::default());
-    let wal = options.vfs(spy.clone()).open(&dir).unwrap();
+    let wal = options.vfs(spy.vfs()).open(&dir).unwrap();
     wal.commit(b"first").unwrap();
     (dir, spy, wal)
 }
@@ -179,7 +179,7 @@ fn direct_io_refused_from_the_start_falls_back_at_open_and_says_why() {
         let (dir, spy) = (temp_dir(), Spy::default());
         spy.refuse(refusal);
         small().open(&dir).unwrap().append(b"first").unwrap();
-        let wal = small().vfs(spy.clone()).open(&dir).unwrap();
+        let wal = small().vfs(spy.vfs()).open(&dir).unwrap();
         assert_fell_back(&wal);
         wal.commit(b"second").unwrap();
         let ops = spy.ops_of(|| wal.commit(b"third").unwrap());
@@ -211,7 +211,7 @@ fn required_direct_io_that_is_refused_is_unsupported() {
     for refusal in REFUSALS {
         let spy = Spy::default();
         spy.refuse(refusal);
-        let opened = small().vfs(spy).direct_io(DirectIo::Always).open(&dir);
+        let opened = small().vfs(spy.vfs()).direct_io(DirectIo::Always).open(&dir);
         assert_fails(opened, ErrorKind::Unsupported, &["DirectIo::Always", "drop the option"]);
         before.assert_unchanged(&dir);
     }

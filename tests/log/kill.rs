@@ -3,7 +3,6 @@
 //! The writer is this test binary, run again. It checkpoints only what has already been checked, so
 //! every acknowledged batch is looked for. `PAGEWAL_SEED` repeats the choices, though not the timing.
 
-use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{self, Command, Stdio};
@@ -13,11 +12,14 @@ use std::{env, panic, thread};
 use fastrand::Rng;
 use pagewal::sync::Method;
 use pagewal::{DirectIo, Lsn, Wal};
+use testkit::ledger::Ledger;
+use testkit::ledger::event::Event;
+use testkit::ledger::record::{Id, MIN_LEN};
 
 use crate::support::*;
 
 const KILLS: u64 = 200;
-const WRITERS: u64 = 4;
+const WRITERS: u8 = 4;
 const TEST: &str = "kill::a_child_process_killed_at_random_moments_loses_nothing_acknowledged";
 /// Holds the child's seed, its round, and the position up to which it may checkpoint.
 const ORDERS: &str = "PAGEWAL_KILL_ORDERS";
@@ -31,53 +33,23 @@ fn a_child_process_killed_at_random_moments_loses_nothing_acknowledged() {
     }
     let (seed, dir) = (Seed::new(), temp_dir());
     let mut rng = Rng::with_seed(seed.0);
-    let mut ledger = Ledger::default();
+    let mut judge = Judge::default();
     for round in 0..KILLS {
-        run_and_kill(dir.path(), round, &mut rng, &mut ledger);
+        run_and_kill(dir.path(), round, &mut rng, &mut judge);
         // Otherwise the next child recovers, and may be killed doing so.
         if rng.u32(0..3) > 0 || round == KILLS - 1 {
-            ledger.check(&small().open(&dir).unwrap(), round);
+            judge.check(&small().open(&dir).unwrap(), round);
         }
     }
-    let Coverage { acknowledged, switches, recycling_rounds, unclean_opens } = ledger.coverage;
-    println!("{:?}", ledger.coverage);
-    assert!(acknowledged > 5 * KILLS && unclean_opens > KILLS / 4, "{:?}", ledger.coverage);
-    assert!(switches > KILLS / 2 && recycling_rounds > KILLS / 20, "{:?}", ledger.coverage);
+    let Coverage { acknowledged, switches, recycling_rounds, unclean_opens } = judge.coverage;
+    println!("{:?}", judge.coverage);
+    assert!(acknowledged > 5 * KILLS && unclean_opens > KILLS / 4, "{:?}", judge.coverage);
+    assert!(switches > KILLS / 2 && recycling_rounds > KILLS / 20, "{:?}", judge.coverage);
 }
 
 fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
     let numbers: Option<Vec<u64>> = text.split(' ').map(|word| word.parse().ok()).collect();
     numbers?.try_into().ok()
-}
-
-/// Names a batch, and determines its content.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct BatchId {
-    round: u64,
-    writer: u64,
-    sequence: u64,
-}
-
-impl BatchId {
-    fn pack(self) -> u64 {
-        self.round << 40 | self.writer << 32 | self.sequence
-    }
-
-    fn unpack(packed: u64) -> BatchId {
-        BatchId { round: packed >> 40, writer: packed >> 32 & 0xff, sequence: packed & 0xffff_ffff }
-    }
-
-    /// Each record starts with the packed id.
-    fn records(self) -> Vec<Vec<u8>> {
-        let mut rng = Rng::with_seed(self.pack());
-        let count = if rng.bool() { 1 } else { rng.u32(2..5) };
-        let record = |_| {
-            let most = if rng.u32(0..30) == 0 { 2 * SEGMENT } else { 3 * KIB };
-            let body = payload(rng.u64(..), rng.u32(..most as u32) as usize);
-            [&self.pack().to_le_bytes()[..], &body].concat()
-        };
-        (0..count).map(record).collect()
-    }
 }
 
 /// Tells the parent, in one write so that a kill cannot cut it. Fails once the parent is gone.
@@ -98,6 +70,7 @@ fn write_until_killed(dir: &Path, seed: u64, round: u64, checked: Lsn) {
         .flush_interval(Duration::from_millis(2));
     report("opening");
     let wal = &options.open(dir).unwrap();
+    report(&Event::Opened(wal.recovery().end, round).to_string());
     let mut old = entries(&mut wal.replay().unwrap());
     old.retain(|entry| entry.ends_batch && entry.end <= checked);
     thread::scope(|scope| {
@@ -111,27 +84,36 @@ fn write_until_killed(dir: &Path, seed: u64, round: u64, checked: Lsn) {
     });
 }
 
-fn write_batches(wal: &Wal, round: u64, writer: u64, mut rng: Rng) {
-    for sequence in 0.. {
-        let id = BatchId { round, writer, sequence };
-        let appended = match &id.records()[..] {
+fn write_batches(wal: &Wal, run: u64, thread: u8, mut rng: Rng) {
+    let mut id = Id { run, thread, number: 0 };
+    loop {
+        let count = if rng.bool() { 1 } else { rng.u32(2..5) };
+        let record = |index| {
+            let most = if rng.u32(0..30) == 0 { 2 * SEGMENT } else { 3 * KIB };
+            let len = MIN_LEN + rng.u32(..most as u32) as usize;
+            Id { number: id.number + index, ..id }.payload(len, index + 1 == count)
+        };
+        let appended = match &(0..count).map(record).collect::<Vec<_>>()[..] {
             [record] => wal.append(record).unwrap(),
             records => wal.append_batch(&mut batch_of(records)).unwrap(),
         };
+        id.number += count;
         match rng.u32(0..5) {
             0 => continue,
             1 => wal.write_out(appended.lsn).unwrap(),
             _ => wal.flush(appended.lsn).unwrap(),
         }
-        let (lsn, recycled) = (u64::from(appended.lsn), wal.stats().segments_recycled);
-        report(&format!("acknowledged {lsn} {} {recycled}", id.pack()));
+        report(&Event::Committed(appended.end, Id { number: id.number - 1, ..id }).to_string());
+        if wal.stats().segments_recycled > 0 && rng.u32(0..4) == 0 {
+            report(&Event::Recycled(appended.end).to_string());
+        }
     }
 }
 
-fn run_and_kill(dir: &Path, round: u64, rng: &mut Rng, ledger: &mut Ledger) {
+fn run_and_kill(dir: &Path, round: u64, rng: &mut Rng, judge: &mut Judge) {
     let mut child = Command::new(env::current_exe().unwrap())
         .args(["--exact", TEST, "--nocapture"])
-        .env(ORDERS, format!("{} {round} {}", rng.u64(..), u64::from(ledger.checked)))
+        .env(ORDERS, format!("{} {round} {}", rng.u64(..), u64::from(judge.checked)))
         .env(DIR, dir)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
@@ -152,25 +134,19 @@ fn run_and_kill(dir: &Path, round: u64, rng: &mut Rng, ledger: &mut Ledger) {
     assert!(was_running && !failed, "the child of round {round} gave up: {reports:#?}");
 
     let mut has_recycled = false;
-    for report in reports.iter().filter_map(|line| line.strip_prefix("acknowledged ")) {
-        let [lsn, id, recycled] = numbers(report).unwrap();
-        let other = ledger.owed.insert(lsn.into(), BatchId::unpack(id));
-        assert_eq!(other, None, "two batches were acknowledged at {lsn:#x}");
-        ledger.coverage.acknowledged += 1;
-        has_recycled |= recycled > 0;
+    for event in reports.iter().filter(|line| *line != "opening").map(|line| Event::parse(line)) {
+        judge.ledger.add(event);
+        judge.coverage.acknowledged += u64::from(matches!(event, Event::Committed(..)));
+        has_recycled |= matches!(event, Event::Recycled(_));
     }
-    ledger.coverage.recycling_rounds += u64::from(has_recycled);
+    judge.coverage.recycling_rounds += u64::from(has_recycled);
 }
 
-/// What the log must hold.
 #[derive(Default)]
-struct Ledger {
-    /// Batches that were acknowledged, or that an earlier recovery returned.
-    owed: BTreeMap<Lsn, BatchId>,
+struct Judge {
+    ledger: Ledger,
     /// The end of the log at the last check.
     checked: Lsn,
-    /// The first round since the last check.
-    unchecked_round: u64,
     coverage: Coverage,
 }
 
@@ -183,7 +159,7 @@ struct Coverage {
     unclean_opens: u64,
 }
 
-impl Ledger {
+impl Judge {
     fn check(&mut self, wal: &Wal, round: u64) {
         let (first, end) = (wal.first_lsn(), wal.end_lsn());
         if self.checked == Lsn::ZERO {
@@ -191,35 +167,15 @@ impl Ledger {
         }
         assert!(first <= self.checked && self.checked <= end, "round {round}: {first}..{end}");
 
-        let found = self.read_batches(wal);
-        for (lsn, id) in self.owed.range(first..) {
-            assert_eq!(found.get(lsn), Some(id), "round {round} lost the batch at {lsn}");
-        }
+        self.ledger.check_recovered(end);
+        let read = self.ledger.check_records(&format!("round {round}"), wal.replay().unwrap());
+        assert_eq!(read, first..end);
+        let all = entries(&mut wal.replay().unwrap());
+        assert!(all.windows(2).all(|pair| pair[0].end == pair[1].lsn), "round {round} has a gap");
+
         let segment = |lsn| u64::from(lsn) / SEGMENT as u64;
         self.coverage.switches += segment(end) - segment(self.checked);
         self.coverage.unclean_opens += u64::from(!wal.recovery().clean);
-        (self.owed, self.checked, self.unchecked_round) = (found, end, round + 1);
-    }
-
-    /// Checks that the log is a gap-free run of whole batches, each writer's in its own order.
-    fn read_batches(&self, wal: &Wal) -> BTreeMap<Lsn, BatchId> {
-        let mut found = BTreeMap::new();
-        let mut next_sequences = HashMap::new();
-        let (mut position, mut least_round) = (wal.first_lsn(), self.unchecked_round);
-        for batch in entries(&mut wal.replay().unwrap()).split_inclusive(|entry| entry.ends_batch) {
-            let id = BatchId::unpack(u64::from_le_bytes(*batch[0].data.first_chunk().unwrap()));
-            assert!(batch.iter().map(|entry| &entry.data).eq(&id.records()), "{id:?}: {batch:#?}");
-            assert_eq!(batch[0].lsn, position, "a gap before {id:?}");
-            if position >= self.checked {
-                assert!(id.round >= least_round, "{id:?} was discarded, and has come back");
-                let next = next_sequences.entry((id.round, id.writer)).or_insert(0);
-                assert_eq!(id.sequence, *next, "{id:?} is out of order");
-                (*next, least_round) = (*next + 1, id.round);
-            }
-            found.insert(position, id);
-            position = batch[batch.len() - 1].end;
-        }
-        assert_eq!(position, wal.end_lsn());
-        found
+        self.checked = end;
     }
 }

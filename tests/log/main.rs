@@ -4,14 +4,13 @@ mod appending;
 mod archiving;
 mod bad_input;
 mod checkpoints;
+mod crowds;
 #[cfg(feature = "tracing")]
 mod events;
-mod fixtures;
 mod flushing;
 mod following;
 mod forged;
 mod futures;
-mod gate;
 mod inspecting;
 mod io_shape;
 mod kill;
@@ -22,7 +21,7 @@ mod offline;
 mod reading;
 mod retention;
 mod sharing;
-mod spy;
-mod support;
 mod sync_methods;
 mod types;
+
+use testkit::{fixtures, gate, spy, support};

@@ -55,7 +55,7 @@ fn the_mark_settles_after_a_commit_a_backup_or_an_archivers_look() {
 #[test]
 fn an_idle_log_touches_no_file_once_its_mark_has_settled() {
     let (dir, spy) = (temp_dir(), Spy::default());
-    let wal = small().flush_interval(Duration::from_millis(1)).vfs(spy.clone()).open(&dir).unwrap();
+    let wal = small().flush_interval(Duration::from_millis(1)).vfs(spy.vfs()).open(&dir).unwrap();
     let end = wal.append(b"flushed in the background").unwrap().end;
     eventually("the mark has settled", || inspect::open(&dir).unwrap().durable_end() == end);
     // Waits for the mark's second copy to be written, and changes nothing.

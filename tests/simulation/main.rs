@@ -30,7 +30,6 @@ mod faults;
 mod futures;
 mod intruder;
 mod meddling;
-mod model;
 mod offline;
 mod operations;
 mod runner;
@@ -42,6 +41,7 @@ use pagewal::sim::{Fault, SimDisk};
 use pagewal::sync::Method;
 use pagewal::vfs::Dir;
 use pagewal::{ErrorKind, Options};
+use testkit::model;
 
 use exhaustive::{Script, explore, play, play_offline};
 use faults::Strike;

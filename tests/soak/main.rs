@@ -6,9 +6,6 @@
 //! It takes a few seconds. The long run is
 //! `PAGEWAL_SOAK_SECONDS=300 cargo test --test soak -- --nocapture`.
 
-#[allow(dead_code, reason = "shared with the tests of the log")]
-#[path = "../log/support.rs"]
-mod support;
 mod usage;
 
 use std::io::{self, IoSlice, Write};
@@ -21,6 +18,7 @@ use std::{env, hint, process, thread};
 use fastrand::Rng;
 use pagewal::{Reader, Wal};
 use support::{KIB, PAGE, SEGMENT, Seed, batch_of, payload, small, temp_dir};
+use testkit::support;
 use usage::Usage;
 
 const THREADS: usize = 512;

@@ -6,9 +6,6 @@ mod child;
 mod copies;
 #[cfg(target_os = "linux")]
 mod descriptors;
-#[allow(dead_code, reason = "shared with the tests of the log")]
-#[path = "../log/fixtures.rs"]
-mod fixtures;
 #[cfg(target_os = "linux")]
 mod forks;
 mod links;
@@ -16,8 +13,7 @@ mod links;
 mod linux;
 mod operator;
 mod rollbacks;
-#[allow(dead_code, reason = "shared with the tests of the log")]
-#[path = "../log/support.rs"]
-mod support;
 mod taken;
 mod unreadable;
+
+use testkit::{fixtures, support};

@@ -4,16 +4,14 @@
 
 mod checker;
 mod copies;
-mod event;
-mod ledger;
 mod options;
-mod record;
 mod writer;
 
 use std::path::Path;
 use std::{env, fs, panic, process};
 
 use fastrand::Rng;
+use testkit::ledger::{self, event, record};
 
 const LOG: &str = "log";
 

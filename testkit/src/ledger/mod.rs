@@ -1,12 +1,15 @@
 //! What the events say that the log must hold, and the check of a reader against that.
 
+pub mod event;
+pub mod record;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use pagewal::{Lsn, Reader};
 
-use crate::event::Event;
-use crate::record::Id;
+use event::Event;
+use record::Id;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -41,7 +44,7 @@ impl FromIterator<Event> for Ledger {
 }
 
 impl Ledger {
-    fn add(&mut self, event: Event) {
+    pub fn add(&mut self, event: Event) {
         let durable = match event {
             Event::Opened(end, run) => {
                 self.check_recovered(end);

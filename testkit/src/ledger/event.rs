@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use pagewal::Lsn;
 
-use crate::record::Id;
+use super::record::Id;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event {

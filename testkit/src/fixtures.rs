@@ -70,7 +70,7 @@ pub fn flip(path: impl AsRef<Path>, offset: usize) {
     fs::write(path, bytes).unwrap();
 }
 
-/// Flips a bit of the stream, and gives the file that holds it.
+/// Flips a bit of the log, and gives the file that holds it.
 pub fn flip_at(dir: impl AsRef<Path>, lsn: Lsn) -> PathBuf {
     let path = segment_path(dir, u64::from(lsn) / SEGMENT as u64);
     flip(&path, PAGE + u64::from(lsn) as usize % SEGMENT);

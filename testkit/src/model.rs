@@ -9,6 +9,7 @@ use pagewal::{History, Lsn, Record, Recovery, Wal};
 /// An error is a message that starts with "promise N broken".
 pub type Checked<T = ()> = Result<T, String>;
 
+#[macro_export]
 macro_rules! ensure {
     ($promise:expr, $holds:expr, $($message:tt)+) => {
         let holds: bool = $holds;
@@ -17,9 +18,9 @@ macro_rules! ensure {
         }
     };
 }
-pub(crate) use ensure;
+pub use ensure;
 
-pub const HEADER: usize = 24;
+pub use crate::support::HEADER;
 
 /// Bytes that no other record has, at no cost: a random piece of one pool of noise.
 pub fn payload(rng: &mut Rng, len: usize) -> &'static [u8] {

@@ -17,9 +17,10 @@ pub const SEGMENT: usize = 64 * KIB;
 /// The size of a record's header. Only tests that aim at a boundary rely on it.
 pub const HEADER: usize = 24;
 
-/// Under `target/`, because the system's temporary directory is often a tmpfs.
+/// Beside the test's program, because the system's temporary directory is often a tmpfs.
 pub fn temp_dir() -> TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+    let parent = env::current_exe().unwrap().with_file_name("tmp");
+    fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(parent)).unwrap()
 }
 
 /// The smallest segments, a small ring, and no flush that the test did not ask for.
@@ -151,6 +152,7 @@ pub fn segment_count(dir: impl AsRef<Path>) -> usize {
 pub struct Seed(pub u64);
 
 impl Seed {
+    #[allow(clippy::new_without_default, reason = "it is random")]
     pub fn new() -> Seed {
         let given = env::var("PAGEWAL_SEED").ok();
         Seed(given.map_or_else(|| fastrand::u64(..), |text| text.parse().expect("a decimal seed")))

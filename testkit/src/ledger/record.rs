@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
 
-/// The bytes that the log adds to a record.
-const HEADER: usize = 24;
+use crate::support::HEADER;
+
 pub const BLOCK: usize = 4096;
 pub const MIN_LEN: usize = 14;
 

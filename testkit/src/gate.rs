@@ -1,9 +1,6 @@
 //! A gate at which a test pauses a sync, a waker or a copy, and a way to poll futures by hand.
 
-use std::any::Any;
-use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -11,10 +8,11 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use pagewal::Wal;
 use pagewal::sync::{Guarantee, SyncMethod};
-use pagewal::vfs::{Blocks, File, OpenMode, OsVfs, SyncKind, Vfs};
+use pagewal::vfs::{File, SyncKind};
 use tempfile::TempDir;
 
 use crate::support::*;
+use crate::tap::{Call, Tap};
 
 /// Holds up the threads that pass it while it is shut.
 #[derive(Debug, Default)]
@@ -78,36 +76,15 @@ impl Wake for Gate {
     }
 }
 
-/// The real file system, where making a directory passes the gate.
-#[derive(Debug)]
-pub struct GatedDirs(pub Arc<Gate>);
-
-impl Vfs for GatedDirs {
-    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
-        OsVfs.open(path, mode)
-    }
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        OsVfs.list(dir)
-    }
-    fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        self.0.pass();
-        OsVfs.create_dir(dir)
-    }
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        OsVfs.rename(from, to)
-    }
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        OsVfs.remove(path)
-    }
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        OsVfs.sync_dir(dir)
-    }
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        OsVfs.lock(path)
-    }
-    fn blocks(&self, path: &Path) -> io::Result<Blocks> {
-        OsVfs.blocks(path)
-    }
+/// The real file system, where the calls that are `chosen` pass the gate.
+pub fn gated_vfs(gate: &Arc<Gate>, chosen: fn(&Call<'_>) -> bool) -> Tap {
+    let gate = gate.clone();
+    Tap::new(move |_, call| {
+        if chosen(&call) {
+            gate.pass();
+        }
+        Ok(())
+    })
 }
 
 pub fn gated_log() -> (TempDir, Arc<Gate>, Wal) {

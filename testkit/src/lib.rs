@@ -1,0 +1,14 @@
+//! What pagewal's tests and benchmarks share. It uses only the public API.
+//!
+//! - [`tap`] is the one file system that wraps another. [`spy`] and [`gate`] build on it.
+//! - The oracle says what a log owes. [`model`] is for a test that makes every call itself, and
+//!   [`ledger`] for one that only hears from a writer in another process.
+//! - [`support`] and [`fixtures`] have directories, payloads, checks and logs with known content.
+
+pub mod fixtures;
+pub mod gate;
+pub mod ledger;
+pub mod model;
+pub mod spy;
+pub mod support;
+pub mod tap;
