@@ -82,6 +82,7 @@ impl Wal {
     /// Appends one record, which may be empty. It is not durable until it is flushed.
     ///
     /// This copies into memory, and blocks only while the ring or the prepared segments are full.
+    /// Appends that have to wait are served in the order in which they came.
     ///
     /// # Errors
     /// A refused append is never recovered.
@@ -114,7 +115,8 @@ impl Wal {
     }
 
     /// Like [`append_batch`](Self::append_batch), but waits for room without blocking the thread.
-    /// It works on any runtime.
+    /// It works on any runtime. It waits in the same line as blocking appends, and lets them pass
+    /// if it is not polled soon after it is woken.
     ///
     /// If it is cancelled, the batch is appended whole or not at all. A batch of more than a quarter
     /// of the ring is handed to a background thread, and a cancellation that comes while that is

@@ -23,7 +23,9 @@ pub const ALL: &[Row] = &[
     ("padded commits", || commits(Options::new().pad_flushes(true), 128, 16)),
     ("undelayed commits", || commits(Options::new().commit_delay(CommitDelay::None), 128, 16)),
     ("commits with a follower", followed),
-    ("commits from 10,000 tasks", tasks),
+    ("commits from 1 task", || tasks(1)),
+    ("commits from 16 tasks", || tasks(16)),
+    ("commits from 10,000 tasks", || tasks(10_000)),
     ("128 B appends, 1 thread", || appends(128, 1)),
     ("128 B appends, 2 threads", || appends(128, 2)),
     ("128 B appends, 16 threads", || appends(128, 16)),
@@ -69,7 +71,7 @@ fn followed() -> Turn {
     })
 }
 
-fn tasks() -> Turn {
+fn tasks(count: usize) -> Turn {
     let runtime = tokio::runtime::Builder::new_multi_thread().build().expect("runtime");
     let task = |wal: Arc<Wal>, started: Instant| async move {
         let (mut batch, mut count) = (Batch::new(), 0);
@@ -84,7 +86,7 @@ fn tasks() -> Turn {
     on_new_log(Options::new(), |wal| {
         let work = |worker: &mut Worker| {
             let spawn = |_| runtime.spawn(task(wal.clone(), worker.started));
-            for handle in Vec::from_iter((0..10_000).map(spawn)) {
+            for handle in Vec::from_iter((0..count).map(spawn)) {
                 worker.count += runtime.block_on(handle).expect("task");
             }
         };
