@@ -12,7 +12,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::task::{Poll, Waker};
 
 use super::event::{Event, Ticket};
@@ -139,14 +139,12 @@ impl Waiters {
         if self.lowest.fetch_add(0, AcqRel) > reached {
             return;
         }
-        let (mut queue, mut due) = (self.queue.lock(), Vec::new());
-        while let Some(first) = queue.alarms.first_entry().filter(|first| first.key().0 <= reached)
-        {
-            due.push(first.remove());
-        }
+        let mut queue = self.queue.lock();
+        let later = queue.alarms.split_off(&(reached + 1, 0));
+        let due = std::mem::replace(&mut queue.alarms, later);
         self.lowest.swap(queue.alarms.keys().next().map_or(NOBODY, |&(key, _)| key), AcqRel);
         drop(queue);
-        self.ring(due);
+        self.ring(due.into_values());
     }
 
     pub fn wake_all(&self) {
@@ -179,6 +177,11 @@ impl Place {
     }
 
     fn take(&self) -> Option<Alarm> {
+        // The usual case needs no lock. `park` lowered `lowest` to this key, so it is higher only
+        // once a wake-up has taken the entry out.
+        if self.waiters.lowest.load(Relaxed) > self.id.0 {
+            return None;
+        }
         self.waiters.queue.lock().alarms.remove(&self.id)
     }
 }
