@@ -41,7 +41,9 @@ pub struct FinishedSegments {
 
 /// The archive of the last copy, and the run of segments there that is known to match the log.
 #[derive(Clone, Default)]
-struct Copied(Arc<Mutex<Option<(PathBuf, RangeInclusive<SegmentNo>)>>>);
+struct Copied(Arc<Mutex<Option<(PathBuf, Run)>>>);
+
+type Run = RangeInclusive<SegmentNo>;
 
 impl Copied {
     fn has(&self, archive: &Path, number: SegmentNo) -> bool {

@@ -15,7 +15,7 @@ const MOST_EVENTS: usize = 1024;
 /// A rare event that an operator wants to hear of, as a closure that gives it to `tracing`.
 macro_rules! event {
     ($level:ident, $($field:ident = $value:expr),+; $message:literal) => {{
-        $(let $field = $value;)+
+        let ($($field,)+) = ($($value,)+);
         move || {
             #[cfg(feature = "tracing")]
             tracing::event!(target: "pagewal", tracing::Level::$level, $(?$field),+, $message);
