@@ -168,7 +168,9 @@ REMOVALS = [
     Removal("lag-check", "read/verdict.rs", "header.claim > verdict.end", "false"),
     Removal("poisoning", "progress.rs", ".map_err(|error| self.fail(error))"),
     # Writing only to what is the log's own, and telling a replica of a loss.
-    Removal("check-of-the-files", "flush/writer.rs", "self.custody.check_files_in_use()?;"),
+    Removal(
+        "check-of-the-files", "flush/writer.rs", "self.custody.check_files_in_use()?;"
+    ),
     Removal("check-of-the-directory", "store/locked.rs", "self.dir.check_in_place()?;"),
     Removal(
         "copy-of-a-linked-control-file",
