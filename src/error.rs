@@ -242,7 +242,7 @@ impl From<Error> for io::Error {
 impl FromStr for Lsn {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Lsn, Error> {
+    fn from_str(text: &str) -> std::result::Result<Lsn, Error> {
         let digits = text.trim().to_ascii_lowercase();
         match digits.strip_prefix("0x") {
             Some(hex) => u64::from_str_radix(hex, 16),

@@ -88,10 +88,22 @@ impl Retention {
             Err(UpdateError::Refused(error)) => Ok(Err(error)),
             Err(UpdateError::Failed(error)) => Err(error),
         })??;
+        self.announce(&control);
+        Ok(())
+    }
+
+    /// Tells the other parts of a state that is durable. Whoever relies on that does it again, since
+    /// the update may not have got this far:
+    ///
+    /// ```text
+    /// first call:  stores a checkpoint
+    /// second call: returns at once for an older one, appends, and asks for a segment
+    /// keeper:      has not been told of the checkpoint, and answers `Full`
+    /// ```
+    fn announce(&self, control: &Control) {
         // Before the keeper can see that they are free, since an open file keeps its space.
         self.source.close_files_below(control.oldest());
         self.progress.raise_stored(control.first(), control.mark);
-        Ok(())
     }
 
     pub fn checkpoint(&self, log: &impl Boundaries, lsn: Lsn, note: &[u8]) -> Result<()> {
@@ -126,7 +138,9 @@ impl Retention {
         store: impl FnOnce(&mut Control),
     ) -> Result<()> {
         self.progress.check_accepting()?;
-        if lsn < current(&self.control())? {
+        let control = self.control();
+        if lsn < current(&control)? {
+            self.announce(&control);
             return Ok(());
         }
         let storable = log.make_storable(action, lsn);
@@ -177,8 +191,9 @@ impl Retention {
 
     /// The oldest segment that must not be reused. Readers already know that those before it are gone.
     pub fn oldest_needed(&self) -> SegmentNo {
-        let oldest = self.source.files.layout.segment_of(self.progress.first());
-        self.holds.lock().iter().copied().fold(oldest, SegmentNo::min)
+        let control = self.control();
+        self.announce(&control);
+        self.holds.lock().iter().copied().fold(control.oldest(), SegmentNo::min)
     }
 
     /// Names the slots, or the backup, that keep a full log from reusing its oldest segment.

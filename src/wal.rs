@@ -82,7 +82,7 @@ impl Wal {
     /// Appends one record, which may be empty. It is not durable until it is flushed.
     ///
     /// This copies into memory, and blocks only while the ring or the prepared segments are full.
-    /// Appends that have to wait are served in the order in which they came.
+    /// Appends that have to wait get room in the order in which they came, so none starves.
     ///
     /// # Errors
     /// A refused append is never recovered.

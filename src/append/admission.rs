@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::line::{Line, Turn};
+use super::line::{Line, Standing, Turn};
 use crate::error::Result;
 use crate::flush::{Writer, headroom};
 use crate::format::record::HEADER_BYTES;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::ring::{Refusal, Reservation, Ring};
-use crate::runtime::{ANY_CHANGE, Alarm, Waiters};
+use crate::runtime::{ANY_CHANGE, Alarm, Place, Waiters};
 use crate::space::{Request, Space};
 
 pub struct Admission {
@@ -76,9 +76,33 @@ enum Obstacle {
 pub struct Waiter {
     pub turn: Turn,
     want: Want,
-    /// What it has asked of the keeper.
-    request: Option<Request>,
+    /// What it has asked of the keeper, and why.
+    request: Option<(Request, Reason)>,
+    /// The keeper has refused what the line needs, so it only waits for its turn.
+    is_resigned: bool,
+    has_stood_aside: bool,
+    /// Where it waits while it stands aside.
+    place: Option<Place>,
     is_counted: bool,
+}
+
+/// Why a waiter has asked for segments.
+#[derive(Clone, Copy, PartialEq)]
+enum Reason {
+    /// It is the first, and a refusal is its own.
+    First,
+    /// The same, but it has left the line meanwhile. Preparing for a large append takes long and may
+    /// fail, and small ones should not wait for that. It stands aside only once, so it cannot starve.
+    StandsAside,
+    /// For itself and those ahead, who may be futures that are not being polled.
+    Line,
+}
+
+/// What a waiter does next, by its standing in the line.
+enum Move {
+    Reserve,
+    AskFor(Lsn),
+    WaitFor(Obstacle),
 }
 
 impl Admission {
@@ -152,7 +176,10 @@ impl Admission {
                 Obstacle::Ring(needed) => self.room.request(needed),
                 Obstacle::Turn | Obstacle::Segments(_) => {}
             }
-            drop(self.line.keep(&mut waiter.turn, place));
+            drop(match waiter.request {
+                Some((_, Reason::StandsAside)) => waiter.place.replace(place),
+                _ => self.line.keep(&mut waiter.turn, place),
+            });
             if !self.is_gone(obstacle, waiter) {
                 return Poll::Pending;
             }
@@ -160,8 +187,16 @@ impl Admission {
     }
 
     pub fn join(&self, want: Want, is_future: bool) -> Waiter {
-        let size = if let Want::Bytes(size) = want { size } else { 0 };
-        Waiter { turn: self.line.join(size, is_future), want, request: None, is_counted: false }
+        let (Want::Bytes(size) | Want::RestOfSegment(size)) = want;
+        Waiter {
+            turn: self.line.join(size, is_future),
+            want,
+            request: None,
+            is_resigned: false,
+            has_stood_aside: false,
+            place: None,
+            is_counted: false,
+        }
     }
 
     /// It may drop a waker, which is a caller's code. So a future fills its reservation first.
@@ -170,51 +205,85 @@ impl Admission {
     }
 
     fn attempt(&self, waiter: &mut Waiter) -> Result<Result<Reservation<'_>, Obstacle>> {
-        self.progress.check_accepting()?;
-        let mut obstacle = Obstacle::Turn;
-        if self.line.may_try(&mut waiter.turn) {
-            match self.reserve_or_ask(waiter)? {
-                Ok(reservation) => return Ok(Ok(reservation)),
-                Err(met) if self.line.bar(&mut waiter.turn) => obstacle = met,
-                Err(_) => {}
+        let obstacle = loop {
+            self.progress.check_accepting()?;
+            if let Some((request, reason)) = waiter.request {
+                match self.space.answer_to(request) {
+                    None => break Obstacle::Segments(request),
+                    Some(Err(_)) if reason == Reason::Line => waiter.is_resigned = true,
+                    Some(answer) => answer?,
+                }
+                waiter.request = None;
+            }
+            let refusal = match self.next_move(waiter) {
+                Move::WaitFor(obstacle) => break obstacle,
+                Move::AskFor(end) => {
+                    self.ask(waiter, end, Reason::Line);
+                    continue;
+                }
+                Move::Reserve => match self.reserve(waiter.want) {
+                    Ok(reservation) => return Ok(Ok(reservation)),
+                    Err(refusal) => refusal,
+                },
+            };
+            match refusal {
+                Refusal::Crowded => break Obstacle::Lanes,
+                Refusal::Closed => {}
+                _ if !self.line.bar(&mut waiter.turn) => {}
+                Refusal::RingFull(needed) => break Obstacle::Ring(needed),
+                Refusal::OutOfBounds(end) => self.ask_as_first(waiter, end),
+            }
+        };
+        self.count(waiter, obstacle);
+        Ok(Err(obstacle))
+    }
+
+    fn next_move(&self, waiter: &mut Waiter) -> Move {
+        let (head, limit) = (self.ring.head(), self.ring.limit());
+        let room = limit.min(self.bound()).since(head);
+        let Standing::Needs(bytes) = self.line.standing(&mut waiter.turn, room) else {
+            return Move::Reserve;
+        };
+        // Even an empty ring may keep nearly a block.
+        let fits_ring = bytes <= self.ring.size() - self.ring.block;
+        match head.plus(bytes) {
+            end if fits_ring && end > limit => Move::WaitFor(Obstacle::Ring(end)),
+            end if fits_ring && !waiter.is_resigned => Move::AskFor(end),
+            _ => Move::WaitFor(Obstacle::Turn),
+        }
+    }
+
+    fn reserve(&self, want: Want) -> Result<Reservation<'_>, Refusal> {
+        match want {
+            Want::Bytes(size) => self.ring.reserve(size, self.bound()),
+            Want::RestOfSegment(size) => {
+                self.ring.reserve_padding(|head| self.end_of_padding(head, size))
             }
         }
+    }
+
+    fn ask(&self, waiter: &mut Waiter, end: Lsn, reason: Reason) {
+        waiter.request = Some((self.space.request(end.plus(self.headroom)), reason));
+    }
+
+    fn ask_as_first(&self, waiter: &mut Waiter, end: Lsn) {
+        let is_large = matches!(waiter.want, Want::Bytes(size) if self.streams(size));
+        if is_large && !std::mem::replace(&mut waiter.has_stood_aside, true) {
+            self.ask(waiter, end, Reason::StandsAside);
+            self.leave(waiter);
+        } else {
+            self.ask(waiter, end, Reason::First);
+        }
+    }
+
+    /// Each append that waits for the ring counts once, also if it does so behind others.
+    fn count(&self, waiter: &mut Waiter, obstacle: Obstacle) {
         let is_ring_full = match obstacle {
             Obstacle::Turn => self.progress.has_backlog(),
             obstacle => matches!(obstacle, Obstacle::Ring(_)),
         };
         if is_ring_full && !std::mem::replace(&mut waiter.is_counted, true) {
             self.progress.counters.ring_full_waits.add(1);
-        }
-        // An answer could be out of date by the time its turn comes.
-        waiter.request.take_if(|_| matches!(obstacle, Obstacle::Turn));
-        Ok(Err(obstacle))
-    }
-
-    fn reserve_or_ask(&self, waiter: &mut Waiter) -> Result<Result<Reservation<'_>, Obstacle>> {
-        loop {
-            if let Some(request) = waiter.request {
-                let Some(answer) = self.space.answer_to(request) else {
-                    return Ok(Err(Obstacle::Segments(request)));
-                };
-                waiter.request = None;
-                answer?;
-            }
-            let reserved = match waiter.want {
-                Want::Bytes(size) => self.ring.reserve(size, self.bound()),
-                Want::RestOfSegment(size) => {
-                    self.ring.reserve_padding(|head| self.end_of_padding(head, size))
-                }
-            };
-            match reserved {
-                Ok(reservation) => return Ok(Ok(reservation)),
-                Err(Refusal::RingFull(needed)) => return Ok(Err(Obstacle::Ring(needed))),
-                Err(Refusal::Crowded) => return Ok(Err(Obstacle::Lanes)),
-                Err(Refusal::Closed) => self.progress.check_accepting()?,
-                Err(Refusal::OutOfBounds(end)) => {
-                    waiter.request = Some(self.space.request(end.plus(self.headroom)));
-                }
-            }
         }
     }
 
@@ -253,7 +322,7 @@ impl Admission {
     fn is_gone(&self, obstacle: Obstacle, waiter: &mut Waiter) -> bool {
         self.progress.check_accepting().is_err()
             || match obstacle {
-                Obstacle::Turn => self.line.may_try(&mut waiter.turn),
+                Obstacle::Turn => !matches!(self.next_move(waiter), Move::WaitFor(Obstacle::Turn)),
                 Obstacle::Ring(needed) => self.ring.limit() >= needed,
                 Obstacle::Segments(request) => self.space.answer_to(request).is_some(),
                 Obstacle::Lanes => true,

@@ -1,8 +1,9 @@
 //! The line of appends that wait, first come first served.
 //!
-//! Once one of them meets an obstacle the line is *barred*: newcomers join it, and only the first in
-//! it may try to reserve. So a large append gets its turn, and a crowd is woken one by one. The bar
-//! is lifted as soon as there is room for all, since taking turns costs a context switch each.
+//! Once one of them meets an obstacle the line is *barred*, and newcomers join it. Free room is then
+//! *granted* from the front, and only those with a grant, and the first, may try to reserve. So a
+//! large append gets its turn, and only those are woken who can go on. The bar is lifted as soon as
+//! all have a grant, since waiting in line costs a context switch.
 //!
 //! A future that has been woken may never be polled, and would then hold up everyone. After a while
 //! all futures are *dismissed*. Each that is polled again gets its old place back.
@@ -39,6 +40,16 @@ struct Queue {
     /// Over all entries.
     bytes: u64,
     futures: usize,
+    /// Entries up to this number have a grant, for this many bytes.
+    granted: u64,
+    granted_bytes: u64,
+}
+
+/// What one in line can do.
+pub enum Standing {
+    MayTry,
+    /// It would have a grant if there were room for this many bytes.
+    Needs(u64),
 }
 
 struct Entry {
@@ -63,10 +74,21 @@ impl Queue {
         self.entries.keys().next() == Some(&turn.number)
     }
 
+    fn first_without_grant(&self) -> Option<Turn> {
+        self.entries.range(self.granted + 1..).next().map(|(_, entry)| entry.turn)
+    }
+
+    fn revoke_grants(&mut self) {
+        (self.granted, self.granted_bytes) = (0, 0);
+    }
+
     fn remove(&mut self, number: u64) -> Option<Entry> {
         self.entries.remove(&number).inspect(|entry| {
             self.bytes -= entry.turn.size;
             self.futures -= usize::from(entry.turn.patience.is_some());
+            if number <= self.granted {
+                self.granted_bytes -= entry.turn.size;
+            }
         })
     }
 }
@@ -97,6 +119,9 @@ impl Line {
     }
 
     fn insert(&self, queue: &mut Queue, turn: Turn) {
+        if turn.number <= queue.granted {
+            queue.revoke_grants();
+        }
         queue.entries.insert(turn.number, Entry { turn, place: None, woken_at: None });
         queue.bytes += turn.size;
         queue.futures += usize::from(turn.patience.is_some());
@@ -116,16 +141,46 @@ impl Line {
         entry
     }
 
-    pub fn may_try(&self, turn: &mut Turn) -> bool {
+    /// Shares out `room`, the bytes that the log can take just now. Gives the last number to wake:
+    /// that of the first without a grant, whose job it is to get more room.
+    fn grant(&self, queue: &mut Queue, room: u64) -> u64 {
+        while let Some(next) = queue.first_without_grant() {
+            if queue.granted_bytes + next.size > room {
+                return next.number;
+            }
+            (queue.granted, queue.granted_bytes) = (next.number, queue.granted_bytes + next.size);
+        }
+        self.is_barred.store(false, Relaxed);
+        queue.granted
+    }
+
+    pub fn standing(&self, turn: &mut Turn, room: u64) -> Standing {
         let mut queue = self.queue.lock();
         self.entry(&mut queue, turn);
-        !self.is_barred() || queue.is_first(turn)
+        let (before, last_to_wake) = (queue.granted, self.grant(&mut queue, room));
+        let standing = if !self.is_barred() || turn.number <= queue.granted || queue.is_first(turn)
+        {
+            Standing::MayTry
+        } else if turn.number == last_to_wake {
+            Standing::Needs(queue.granted_bytes + turn.size)
+        } else {
+            // More than it needs, which spares adding up all those before it.
+            Standing::Needs(queue.bytes)
+        };
+        let has_granted = queue.granted > before;
+        drop(queue);
+        if has_granted {
+            self.turns.wake(last_to_wake);
+        }
+        standing
     }
 
     /// For one who has met an obstacle. Tells whether it is the first, and so is to deal with that.
     pub fn bar(&self, turn: &mut Turn) -> bool {
         let mut queue = self.queue.lock();
         self.entry(&mut queue, turn);
+        // Newcomers have taken the room that was granted.
+        queue.revoke_grants();
         self.is_barred.store(true, Relaxed);
         queue.is_first(turn)
     }
@@ -136,19 +191,12 @@ impl Line {
         self.entry(&mut self.queue.lock(), turn).place.replace(place)
     }
 
-    /// `room` is how many more bytes the log can take just now.
     pub fn leave(&self, turn: &Turn, room: u64) {
         let mut queue = self.queue.lock();
         let entry = queue.remove(turn.number);
-        if queue.entries.is_empty() || queue.bytes <= room && room > 0 {
-            self.is_barred.store(false, Relaxed);
-        }
-        let last_to_wake = match self.is_barred() {
-            true => queue.entries.keys().next().copied(),
-            false => queue.entries.keys().next_back().copied(),
-        };
+        let last_to_wake = self.grant(&mut queue, room);
         drop(queue);
-        last_to_wake.inspect(|&number| self.turns.wake(number));
+        self.turns.wake(last_to_wake);
         drop(entry);
     }
 
@@ -168,10 +216,9 @@ impl Line {
         let numbers: Vec<u64> = futures.map(|entry| entry.turn.number).collect();
         let dismissed: Vec<Entry> =
             numbers.into_iter().filter_map(|number| queue.remove(number)).collect();
-        let first = queue.entries.keys().next().copied();
-        self.is_barred.store(self.is_barred() && first.is_some(), Relaxed);
+        let last_to_wake = self.grant(&mut queue, 0);
         drop(queue);
-        first.inspect(|&number| self.turns.wake(number));
+        self.turns.wake(last_to_wake);
         dismissed.into_iter().filter_map(|entry| entry.place).for_each(Place::wake);
         None
     }

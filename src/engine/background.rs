@@ -117,6 +117,7 @@ impl Task for Background {
         self.writer.bell.clone()
     }
 
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     fn would_wait(&self) -> bool {
         // The group can look busy for ever after a failure, when there is nothing to wait for.
         !self.progress.is(Fate::Failed) && self.flusher.is_busy()

@@ -34,7 +34,7 @@ impl Flush {
     /// Those of [`Wal::flush`](crate::Wal::flush).
     pub fn wait(self) -> Result<()> {
         self.flusher.progress.host.process.check()?;
-        self.flusher.join_group(self.target?)
+        self.flusher.join_group(self.target.clone()?)
     }
 }
 
@@ -44,6 +44,12 @@ impl Future for Flush {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let Flush { flusher, target, place } = &mut *self;
         flusher.progress.poll(place, target.clone()?, cx.waker())
+    }
+}
+
+impl Drop for Flush {
+    fn drop(&mut self) {
+        self.place = None;
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each kind has its own queue and thread, which hold no lock and do no I/O. So a waker that blocks
 //! delays only other wakers, and a subscriber only other events.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -11,6 +12,12 @@ use super::scheduler::Scheduler;
 
 /// Behind a subscriber that blocks, events past this many are dropped.
 const MOST_EVENTS: usize = 1024;
+
+thread_local! {
+    /// Whether this thread has reported an event since it last waited for events.
+    #[allow(clippy::missing_const_for_thread_local, reason = "a false alarm on some targets")]
+    static HAS_REPORTED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A rare event that an operator wants to hear of, as a closure that gives it to `tracing`.
 macro_rules! event {
@@ -50,14 +57,16 @@ impl Notifier {
 
     pub fn report(&self, event: impl FnOnce() + Send + 'static) {
         if cfg!(feature = "tracing") && self.events.pending() < MOST_EVENTS {
+            HAS_REPORTED.set(true);
             self.events.post(with_own_subscriber(event));
         }
     }
 
-    /// Lets a caller find, once its call has returned, the events that the call caused.
+    /// Lets a caller find, once its call has returned, the events that the call caused. No other
+    /// caller waits for them.
     #[inline]
     pub fn await_events(&self) {
-        if self.events.pending() > 0 {
+        if self.events.pending() > 0 && HAS_REPORTED.take() {
             self.events.settle();
         }
     }

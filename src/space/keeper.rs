@@ -139,6 +139,7 @@ impl Task for Keeper {
         self.space.keeper_bell.clone()
     }
 
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     fn would_wait(&self) -> bool {
         self.retention.is_updating() || self.remover.is_removing()
     }

@@ -109,6 +109,7 @@ impl Spy {
             Lock => (Op::Other("lock"), None),
             Size => (Op::Other("size"), None),
             Allocate => (Op::Other("allocate"), None),
+            Close => return Ok(()),
             Blocks(blocks) => {
                 match state.refusal {
                     Some(Refusal::UpFront) => *blocks = self::Blocks::new(blocks.physical, None),

@@ -36,6 +36,8 @@ pub enum Call<'a> {
     Size,
     Allocate,
     Sync(SyncKind),
+    /// It cannot be refused.
+    Close,
 }
 
 type Hook = dyn Fn(&Path, Call<'_>) -> io::Result<()> + Send + Sync;
@@ -161,5 +163,11 @@ impl File for TappedFile {
     fn sync(&self, kind: SyncKind) -> io::Result<()> {
         (self.hook)(&self.path, Call::Sync(kind))?;
         self.file.sync(kind)
+    }
+}
+
+impl Drop for TappedFile {
+    fn drop(&mut self) {
+        let _ = (self.hook)(&self.path, Call::Close);
     }
 }

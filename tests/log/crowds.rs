@@ -4,11 +4,13 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::Wake;
 use std::thread;
+use std::time::Duration;
 
 use pagewal::Options;
+use pagewal::sim::SimDisk;
 use pagewal::sync::{Guarantee, SyncMethod};
 use pagewal::vfs::File;
 use testkit::tap::{Call, Tap};
@@ -102,6 +104,51 @@ fn a_large_append_goes_before_small_ones_that_came_later() {
 }
 
 #[test]
+fn all_futures_that_fit_are_woken_together_though_more_wait_behind_them() {
+    let disk = SimDisk::new(0);
+    let wal = narrow_ring().vfs(disk.clone()).open("log").unwrap();
+    (0..4).for_each(|_| _ = wal.append(&payload(0, 16 * KIB - HEADER)).unwrap());
+    let mut batches = vec![batch_of([payload(1, 4 * KIB - HEADER)]); 100];
+    let mut tasks: Vec<_> =
+        batches.iter_mut().map(|batch| Task::pending(wal.append_async(batch))).collect();
+    wal.flush_all().unwrap();
+    disk.advance(Duration::from_millis(1));
+    tasks.remove(0).finish().unwrap();
+    disk.advance(Duration::from_millis(1));
+    // Fifteen more fit, and the next is to ask for room.
+    assert_eq!(tasks.iter().take_while(|task| task.is_woken()).count(), 16);
+    assert!(!tasks[16..].iter().any(Task::is_woken));
+}
+
+#[test]
+fn a_thread_makes_room_for_a_future_ahead_of_it_and_does_not_wait_for_its_poll() {
+    // Only simulated time shows that it did not wait for the future to be dismissed.
+    let disk = SimDisk::new(0);
+    let wal =
+        narrow_ring().flush_interval(Duration::from_millis(20)).vfs(disk).open("log").unwrap();
+    (0..4).for_each(|_| _ = wal.append(&payload(0, 16 * KIB - HEADER)).unwrap());
+    let (mut batch, durable) = (batch_of([payload(1, KIB)]), wal.durable_end());
+    let _task = Task::pending(wal.append_async(&mut batch));
+    wal.append(b"a").unwrap();
+    assert_eq!(wal.durable_end(), durable, "the flush interval has passed");
+}
+
+#[test]
+fn small_commits_go_on_while_segments_are_made_for_a_large_append() {
+    let (dir, gate) = (temp_dir(), Arc::<Gate>::default());
+    let vfs = gated_vfs(&gate, |call| matches!(call, Call::Allocate));
+    let wal = small().max_size(40 * (SEGMENT + PAGE) as u64).vfs(vfs).open(&dir).unwrap();
+    let shut = gate.shut();
+    thread::scope(|scope| {
+        let large = scope.spawn(|| wal.append(&payload(0, 30 * SEGMENT)).unwrap());
+        gate.await_arrival();
+        let small = wal.commit(b"small").unwrap();
+        drop(shut);
+        assert!(large.join().unwrap().lsn > small.lsn);
+    });
+}
+
+#[test]
 fn a_future_that_is_never_polled_again_does_not_hold_up_the_line() {
     let (dir, gate) = (temp_dir(), Arc::<Gate>::default());
     let vfs = gated_vfs(&gate, |call| matches!(call, Call::Write { .. }));
@@ -130,6 +177,34 @@ fn commits_go_on_while_the_files_that_a_checkpoint_freed_are_being_deleted() {
     drop(shut);
     wal.checkpoint(wal.end_lsn()).unwrap();
     eventually("the rest are deleted", || segment_count(&dir) <= 17);
+}
+
+#[test]
+fn a_checkpoint_that_a_slower_call_has_just_stored_makes_room_for_the_quicker_one() {
+    let (dir, gate) = (temp_dir(), Arc::<Gate>::default());
+    let (is_armed, passed) = (Arc::new(AtomicBool::new(false)), gate.clone());
+    let armed = is_armed.clone();
+    let vfs = Tap::new(move |path, call| {
+        let is_oldest = path.ends_with(segment_path("", 1));
+        if matches!(call, Call::Close) && is_oldest && armed.swap(false, SeqCst) {
+            passed.pass();
+        }
+        Ok(())
+    });
+    let wal = small().max_size(3 * (SEGMENT + PAGE) as u64).vfs(vfs).open(&dir).unwrap();
+    let [older, newer] = [SEGMENT, SEGMENT].map(|size| wal.commit(&payload(0, size)).unwrap());
+    // The slow call will close this reader's file, after it has stored its checkpoint.
+    wal.read_at(older.lsn, &mut Vec::new()).unwrap();
+    let shut = gate.shut();
+    is_armed.store(true, SeqCst);
+    thread::scope(|scope| {
+        scope.spawn(|| wal.checkpoint(newer.end).unwrap());
+        gate.await_arrival();
+        wal.checkpoint(older.end).unwrap();
+        assert_eq!(wal.first_lsn(), newer.end);
+        wal.commit(&payload(1, SEGMENT)).unwrap();
+        drop(shut);
+    });
 }
 
 /// Each of the first two syncs passes a gate of its own.
@@ -165,7 +240,7 @@ fn a_future_is_woken_without_waiting_for_the_sync_after_its_own() {
         method.gates[0].await_arrival();
         let second = wal.flush_async(wal.append(b"second").unwrap().lsn);
         // Nothing shows when the background thread has begun to wait for the first sync.
-        thread::sleep(std::time::Duration::from_millis(50));
+        thread::sleep(Duration::from_millis(50));
         drop(first_shut);
         method.gates[1].await_arrival();
         follower.finish().unwrap();
