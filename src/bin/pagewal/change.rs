@@ -112,7 +112,8 @@ pub fn truncate(dir: &Path, end: Lsn, yes: bool, report: &mut Report) -> Outcome
     show_cut(log.first_lsn()..end, std::slice::from_ref(&(end..log.end_lsn())), &log, report);
     report.count("drops_records", records);
     confirm(yes, "truncate the log, keeping no copy, and give it a new history", report)?;
-    drop(lock);
+    // The files too, since Windows cannot replace one that is open.
+    drop((lock, reader, log));
     offline::truncate(dir, end)?;
     show_new_history(dir, report)
 }
