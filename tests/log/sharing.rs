@@ -30,15 +30,20 @@ fn a_scanner_that_holds_the_next_segment_for_a_moment_does_not_poison_the_log() 
     use std::sync::mpsc;
     use std::{thread, time::Duration};
 
+    // The log keeps the second segment open, so this leaves it a third that is prepared.
     let (dir, wal) = new_log();
-    let next = dir.path().join("0000000000000002.wal");
+    let start = wal.commit(&payload(0, 2 * SEGMENT)).unwrap().lsn;
+    drop(wal);
+    pagewal::offline::truncate(dir.path(), start).unwrap();
+    let wal = small().open(&dir).unwrap();
+    let next = dir.path().join("0000000000000003.wal");
     let scanner = fs::File::options().read(true).share_mode(0).open(next).unwrap();
     let (done, is_done) = mpsc::channel();
     thread::scope(|scope| {
-        scope.spawn(|| done.send(wal.commit(&payload(1, SEGMENT))));
+        scope.spawn(|| done.send(wal.commit(&payload(1, 2 * SEGMENT))));
         assert!(is_done.recv_timeout(Duration::from_millis(300)).is_err(), "it did not wait");
         drop(scanner);
         is_done.recv().unwrap().unwrap();
     });
-    assert_replays(&wal, &[payload(1, SEGMENT)]);
+    assert_replays(&wal, &[payload(1, 2 * SEGMENT)]);
 }

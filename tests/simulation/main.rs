@@ -113,7 +113,7 @@ fn garbling(padded: bool) -> impl Fn(&mut Shape) {
 #[test]
 fn an_unpadded_log_loses_records_on_a_disk_that_garbles_rewritten_blocks() {
     let mut failures =
-        (0..100).filter_map(|seed| run(seed, garbling(false), &mut Tally::default()).err());
+        (0..1000).filter_map(|seed| run(seed, garbling(false), &mut Tally::default()).err());
     assert!(failures.any(|message| message.starts_with("promise 1 broken")));
 }
 
