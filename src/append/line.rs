@@ -2,8 +2,8 @@
 //!
 //! Once one of them meets an obstacle the line is *barred*, and newcomers join it. Free room is then
 //! *granted* from the front, and only those with a grant, and the first, may try to reserve. So a
-//! large append gets its turn, and only those are woken who can go on. The bar is lifted as soon as
-//! all have a grant, since waiting in line costs a context switch.
+//! large append gets its turn, and only those are woken who can go on. The bar is lifted when the
+//! first leaves and all others have a grant, since waiting in line costs a context switch.
 //!
 //! A future that has been woken may never be polled, and would then hold up everyone. After a while
 //! all futures are *dismissed*. Each that is polled again gets its old place back.
@@ -78,6 +78,18 @@ impl Queue {
         self.entries.range(self.granted + 1..).next().map(|(_, entry)| entry.turn)
     }
 
+    /// Shares out `room`, the bytes that the log can take just now. Gives the last number to wake:
+    /// that of the first without a grant, whose job it is to get more room.
+    fn grant(&mut self, room: u64) -> u64 {
+        while let Some(next) = self.first_without_grant() {
+            if self.granted_bytes + next.size > room {
+                return next.number;
+            }
+            (self.granted, self.granted_bytes) = (next.number, self.granted_bytes + next.size);
+        }
+        self.granted
+    }
+
     fn revoke_grants(&mut self) {
         (self.granted, self.granted_bytes) = (0, 0);
     }
@@ -141,23 +153,10 @@ impl Line {
         entry
     }
 
-    /// Shares out `room`, the bytes that the log can take just now. Gives the last number to wake:
-    /// that of the first without a grant, whose job it is to get more room.
-    fn grant(&self, queue: &mut Queue, room: u64) -> u64 {
-        while let Some(next) = queue.first_without_grant() {
-            if queue.granted_bytes + next.size > room {
-                return next.number;
-            }
-            (queue.granted, queue.granted_bytes) = (next.number, queue.granted_bytes + next.size);
-        }
-        self.is_barred.store(false, Relaxed);
-        queue.granted
-    }
-
     pub fn standing(&self, turn: &mut Turn, room: u64) -> Standing {
         let mut queue = self.queue.lock();
         self.entry(&mut queue, turn);
-        let (before, last_to_wake) = (queue.granted, self.grant(&mut queue, room));
+        let (before, last_to_wake) = (queue.granted, queue.grant(room));
         let standing = if !self.is_barred() || turn.number <= queue.granted || queue.is_first(turn)
         {
             Standing::MayTry
@@ -193,8 +192,14 @@ impl Line {
 
     pub fn leave(&self, turn: &Turn, room: u64) {
         let mut queue = self.queue.lock();
-        let entry = queue.remove(turn.number);
-        let last_to_wake = self.grant(&mut queue, room);
+        let (was_first, entry) = (queue.is_first(turn), queue.remove(turn.number));
+        let last_to_wake = queue.grant(room);
+        // Only the first lifts the bar. If anyone could, this might go on for ever:
+        //   newcomer: joins, finds room for all, leaves and lifts the bar
+        //   others:   take that room before the first has woken
+        if was_first && queue.first_without_grant().is_none() {
+            self.is_barred.store(false, Relaxed);
+        }
         drop(queue);
         self.turns.wake(last_to_wake);
         drop(entry);
@@ -216,7 +221,10 @@ impl Line {
         let numbers: Vec<u64> = futures.map(|entry| entry.turn.number).collect();
         let dismissed: Vec<Entry> =
             numbers.into_iter().filter_map(|number| queue.remove(number)).collect();
-        let last_to_wake = self.grant(&mut queue, 0);
+        let last_to_wake = queue.grant(0);
+        if queue.entries.is_empty() {
+            self.is_barred.store(false, Relaxed);
+        }
         drop(queue);
         self.turns.wake(last_to_wake);
         dismissed.into_iter().filter_map(|entry| entry.place).for_each(Place::wake);

@@ -102,15 +102,16 @@ fn fill(mut reservation: Reservation<'_>) -> u64 {
 }
 
 #[test]
-fn whoever_waited_first_gets_the_first_room_and_the_line_then_opens() {
+fn a_newcomer_never_takes_the_room_of_one_who_waits_and_the_line_then_opens() {
     check(2, || {
         let log = Log::full(1000);
         let first = log.pending();
         let future = spawn(&log, |log| log.finish(first));
         let thread = spawn(&log, Log::append);
+        // The future gets no other room, so it would wait for ever if the thread took this.
         log.output.release(RECORD);
-        assert_eq!(future.join().unwrap().unwrap(), RING);
-        assert_eq!(thread.join().unwrap().unwrap(), RING + RECORD);
+        let starts = [future, thread].map(|waiter| waiter.join().unwrap().unwrap());
+        assert!(starts == [RING, RING + RECORD] || starts == [RING + RECORD, RING]);
         assert!(!log.admission.line.is_barred());
     });
 }
@@ -161,13 +162,18 @@ fn the_keepers_answer_serves_the_first_and_refuses_only_the_one_who_does_not_fit
         let first = log.pending();
         let future = spawn(&log, |log| log.finish(first));
         let second = log.pending();
-        let future_behind = spawn(&log, |log| log.finish(second));
+        let future_behind = spawn(&log, |log| {
+            let appended = log.finish(second);
+            // Only to end the keeper.
+            log.space.request_check();
+            appended
+        });
         let (room, bell) = (Lsn::from(RING + RECORD), &log.space.keeper_bell);
         loop {
             let (ticket, demand) = (bell.ticket(), log.space.take_demand());
             log.space.admit_until(room);
             log.space.answer(demand, Some((Error::new(ErrorKind::Full, "full"), room)));
-            if demand.need > room {
+            if demand.wants_check {
                 break;
             }
             bell.block(ticket, None);
