@@ -159,11 +159,9 @@ fn the_keepers_answer_serves_the_first_and_refuses_only_the_one_who_does_not_fit
     check(2, || {
         let log = Log::full(RING);
         log.output.release(RING);
-        let first = log.pending();
-        let future = spawn(&log, |log| log.finish(first));
-        let second = log.pending();
-        let future_behind = spawn(&log, |log| {
-            let appended = log.finish(second);
+        let [first, second] = [(); 2].map(|()| log.pending());
+        let futures = spawn(&log, |log| {
+            let appended = [first, second].map(|waiter| log.finish(waiter));
             // Only to end the keeper.
             log.space.request_check();
             appended
@@ -178,8 +176,8 @@ fn the_keepers_answer_serves_the_first_and_refuses_only_the_one_who_does_not_fit
             }
             bell.block(ticket, None);
         }
-        assert_eq!(future.join().unwrap().unwrap(), RING);
-        assert_eq!(future_behind.join().unwrap().unwrap_err().kind(), ErrorKind::Full);
+        let [first, second] = futures.join().unwrap();
+        assert_eq!((first.unwrap(), second.unwrap_err().kind()), (RING, ErrorKind::Full));
     });
 }
 
