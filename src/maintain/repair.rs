@@ -232,9 +232,9 @@ impl Repair {
         // and could fail on them.
         self.log.source.close_files();
         for number in self.unsound.range(layout.segment_before(end).next()..) {
-            dir.remove(&number.file_name())?;
+            dir.remove(&number.file_name()).and_then(|()| dir.sync())?;
         }
-        dir.sync().map(|()| Some(saved.path))
+        Ok(Some(saved.path))
     }
 
     fn save(&self, control: &Control) -> Result<Dir> {
