@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -12,6 +13,11 @@ use crate::format::segment::{Layout, SegmentNo};
 use crate::progress::Progress;
 use crate::runtime::{Baton, Errands, Host};
 use crate::store::Segments;
+
+/// How many times as long as a deletion took the remover rests after it.
+const REST_FACTOR: u32 = 15;
+/// Closing waits for a rest to end.
+const LONGEST_REST: Duration = Duration::from_millis(100);
 
 pub struct Spares {
     files: Arc<Segments>,
@@ -103,8 +109,7 @@ impl Remover {
         // The job in progress may have had its last look, so one more can be needed, but not two.
         if self.spares.stock.lock().has_excess() && self.errands.pending() < 2 {
             let (progress, spares) = (self.progress.clone(), self.spares.clone());
-            self.errands
-                .post(move || while let Ok(true) = progress.guard(|| Ok(spares.remove_one())) {});
+            self.errands.post(move || remove_in_turns(&progress, &spares));
         }
     }
 
@@ -115,5 +120,19 @@ impl Remover {
     /// Waits until it is done.
     pub fn close(&self) {
         self.errands.close().into_iter().for_each(|join| join());
+    }
+}
+
+/// Deleting takes the file system's journal and the disk from commits. So while the log is being
+/// appended to, each deletion is followed by a rest.
+fn remove_in_turns(progress: &Progress, spares: &Spares) {
+    let (scheduler, mut head) = (&progress.host.scheduler, progress.head());
+    loop {
+        let began = scheduler.now();
+        let Ok(true) = progress.guard(|| Ok(spares.remove_one())) else { return };
+        if std::mem::replace(&mut head, progress.head()) != head {
+            let now = scheduler.now();
+            scheduler.sleep_until(now + ((now - began) * REST_FACTOR).min(LONGEST_REST));
+        }
     }
 }
