@@ -201,7 +201,7 @@ impl Admission {
 
     /// It may drop a waker, which is a caller's code. So a future fills its reservation first.
     pub fn leave(&self, waiter: &Waiter) {
-        self.line.leave(&waiter.turn, self.ring.limit().min(self.bound()).since(self.ring.head()));
+        self.line.leave(&waiter.turn, self.free_room(self.ring.head(), self.ring.limit()));
     }
 
     fn attempt(&self, waiter: &mut Waiter) -> Result<Result<Reservation<'_>, Obstacle>> {
@@ -240,7 +240,7 @@ impl Admission {
 
     fn next_move(&self, waiter: &mut Waiter) -> Move {
         let (head, limit) = (self.ring.head(), self.ring.limit());
-        let room = limit.min(self.bound()).since(head);
+        let room = self.free_room(head, limit);
         let Standing::Needs(bytes) = self.line.standing(&mut waiter.turn, room) else {
             return Move::Reserve;
         };
@@ -302,6 +302,10 @@ impl Admission {
         } else {
             Ok(end)
         }
+    }
+
+    fn free_room(&self, head: Lsn, limit: Lsn) -> u64 {
+        limit.min(self.bound()).since(head)
     }
 
     /// No append may end past this.
