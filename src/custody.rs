@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,7 +21,7 @@ use crate::read::Scanner;
 use crate::store::{Handle, Listing, Source, Store};
 
 /// A round checks the files in use if this much time has passed since a round last did.
-pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How many segments one check examines closely. The next check goes on where the last one stopped.
 pub const FILES_PER_CHECK: usize = 32;
@@ -30,6 +31,8 @@ pub struct Custody {
     store: Arc<Store>,
     source: Arc<Source>,
     known: Mutex<Known>,
+    /// When a round next checks the files in use, in microseconds. It orders nothing.
+    due: AtomicU64,
 }
 
 /// What the log knows of its segments, to compare their files with.
@@ -54,7 +57,7 @@ struct Known {
 impl Custody {
     pub fn new(progress: &Arc<Progress>, store: &Arc<Store>, source: &Arc<Source>) -> Custody {
         let (progress, store, source) = (progress.clone(), store.clone(), source.clone());
-        Custody { progress, store, source, known: Mutex::default() }
+        Custody { progress, store, source, known: Mutex::default(), due: AtomicU64::new(0) }
     }
 
     /// Takes note of the file that the writer is about to use, and checks it.
@@ -77,8 +80,18 @@ impl Custody {
         self.known.lock().ids.keys().next_back().copied()
     }
 
+    /// A round's check of the files in use.
+    pub fn check_when_due(&self) -> Result<()> {
+        let now = self.progress.host.scheduler.now();
+        if now.as_micros() as u64 >= self.due.load(Relaxed) {
+            self.check_files_in_use()?;
+            self.due.store((now + CHECK_INTERVAL).as_micros() as u64, Relaxed);
+        }
+        Ok(())
+    }
+
     /// Checks the directory, the lock, the control file and the writer's segment.
-    pub fn check_files_in_use(&self) -> Result<()> {
+    fn check_files_in_use(&self) -> Result<()> {
         self.store.check()?;
         self.check_segment_in_use()
     }

@@ -36,7 +36,7 @@ pub struct Progress {
     pub host: Host,
     pub counters: Arc<Counters>,
     /// Its head is the end of the last append.
-    ring: Arc<Ring>,
+    pub ring: Arc<Ring>,
     opened_at: Lsn,
     /// Handed to the operating system.
     written: AtomicLsn,
@@ -260,9 +260,9 @@ impl Progress {
         if self.durable() >= target { Some(Ok(())) } else { stopped.err().map(Err) }
     }
 
-    /// Has a committer woken by the end of the next round, however far that gets.
-    pub fn enlist_for_next_round(&self) -> Call {
-        self.waiters.enlist(self.durable().plus(1).into())
+    /// Has a committer woken once the durable end has reached `target`.
+    pub fn enlist(&self, target: Lsn) -> Call {
+        self.waiters.enlist(target.into())
     }
 
     /// Blocks until the durable end reaches `target`, and tells whether that was within `timeout`.

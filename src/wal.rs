@@ -10,7 +10,7 @@ use crate::engine::{self, Parts};
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
-use crate::flush::{Appended, Flush};
+use crate::flush::{Appended, Flush, Purpose};
 use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments};
@@ -183,7 +183,9 @@ impl Wal {
     /// # Errors
     /// Those of [`flush`](Self::flush).
     pub fn write_out(&self, lsn: Lsn) -> Result<()> {
-        self.parts()?.flusher.write_out(self.parts.progress.target("write out", lsn)?)
+        self.parts()?
+            .flusher
+            .write_out(self.parts.progress.target("write out", lsn)?, Purpose::Caller)
     }
 
     /// The oldest position that can be read from.
@@ -306,14 +308,25 @@ impl Wal {
 
     /// Replaces the content of `data` with the record at `lsn`, flushed or not, and gives its end.
     ///
-    /// Many threads can call it at once. It reads from the file, after a
-    /// [`write_out`](Self::write_out) if the record is still in the ring.
+    /// Many threads can call it at once. A recent record is copied from the ring, with no system
+    /// call, and an older one of up to 1 MiB is read through the page cache.
     ///
     /// # Errors
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] at the end of the log. `data` is
     /// then unchanged.
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
         self.parts()?.lookup.read_at(lsn, data)
+    }
+
+    /// Calls `visit` with the record at each of `lsns`, and with its place in that list.
+    ///
+    /// The records come in the log's order, whatever the list's, and neighbours share a read.
+    ///
+    /// # Errors
+    /// Those of [`read_at`](Self::read_at), for the lowest LSN that has one. Those before it have
+    /// been visited.
+    pub fn read_many(&self, lsns: &[Lsn], visit: impl FnMut(usize, &[u8])) -> Result<()> {
+        self.parts()?.lookup.read_many(lsns, visit)
     }
 
     /// The finished segments, starting with the one that holds `from`, the start or end of a batch.

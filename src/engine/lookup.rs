@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::flush::Flusher;
+use crate::flush::{Flusher, Purpose};
 use crate::format::control::Control;
 use crate::format::record::{Epoch, Tag};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
-use crate::read::{Bookmark, Origin, Reader, Scanner};
+use crate::read::{Bookmark, MOST_BYTES, Origin, Reader, Scanner, Shortcut, Span};
 use crate::retention::Boundaries;
 use crate::store::{Source, Store};
+
+/// Records that start this close together are fetched together: the bytes between cost less than
+/// another read.
+const NEIGHBOURS: u64 = 32 << 10;
 
 pub struct Lookup {
     pub progress: Arc<Progress>,
@@ -18,6 +22,7 @@ pub struct Lookup {
     pub origin: Origin,
     store: Arc<Store>,
     flusher: Arc<Flusher>,
+    shortcut: Shortcut,
     epoch: Epoch,
 }
 
@@ -27,14 +32,15 @@ impl Lookup {
         (store, source): (&Arc<Store>, &Arc<Source>),
         flusher: &Arc<Flusher>,
     ) -> Lookup {
-        let segment_size = source.files.layout.segment_size;
+        let (segment_size, epoch) = (source.files.layout.segment_size, store.control().epoch);
         Lookup {
             progress: progress.clone(),
             source: source.clone(),
             origin: Origin::Open { progress: progress.clone(), segment_size },
             store: store.clone(),
             flusher: flusher.clone(),
-            epoch: store.control().epoch,
+            shortcut: Shortcut::new(progress, source, epoch),
+            epoch,
         }
     }
 
@@ -48,7 +54,10 @@ impl Lookup {
     }
 
     pub fn read_from(&self, lsn: Lsn) -> Result<Reader> {
-        Ok(self.reader(self.scanner_at(lsn, false)?).following())
+        self.check_readable(lsn)?;
+        let is_recent = self.shortcut.finds_header(lsn);
+        let scanner = if is_recent { self.scanner(lsn) } else { self.scanner_at(lsn, false)? };
+        Ok(self.reader(scanner).following())
     }
 
     pub fn starting_bookmark(&self, lsn: Lsn) -> Result<Bookmark> {
@@ -77,7 +86,46 @@ impl Lookup {
 
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
         self.check_readable(lsn)?;
-        self.read_record(lsn, data).map_err(|error| self.explain(lsn, error))
+        if let Some(end) = self.shortcut.read(lsn, data) {
+            return Ok(end);
+        }
+        let end = self.read_record(lsn, data).map_err(|error| self.explain(lsn, error))?;
+        if end.since(lsn) <= MOST_BYTES {
+            self.flusher.note_slow_read(end);
+        }
+        Ok(end)
+    }
+
+    pub fn read_many(&self, lsns: &[Lsn], mut visit: impl FnMut(usize, &[u8])) -> Result<()> {
+        self.progress.check_open()?;
+        let mut order = Vec::new();
+        order.try_reserve_exact(lsns.len()).map_err(|_| Error::out_of_memory(size_of_val(lsns)))?;
+        order.extend(0..lsns.len());
+        order.sort_unstable_by_key(|&index| (lsns[index], index));
+
+        let (mut span, mut data, mut rest) = (Span::default(), Vec::new(), &order[..]);
+        while let Some(&first) = rest.first() {
+            let (start, mut last, mut count) = (lsns[first], lsns[first], 0);
+            for lsn in rest.iter().map(|&index| lsns[index]) {
+                if lsn.since(last) > NEIGHBOURS || lsn.since(start) > MOST_BYTES - NEIGHBOURS {
+                    break;
+                }
+                (last, count) = (lsn, count + 1);
+            }
+            self.check_readable(start)?;
+            if start < last && last < self.progress.head() {
+                // The last record is taken to be no longer than twice the others.
+                let guess = (2 * last.since(start) / (count as u64 - 1)).min(NEIGHBOURS);
+                self.shortcut.fetch(start..last.plus(guess), &mut span);
+            }
+            for &index in rest.split_off(..count).expect("counted") {
+                match self.shortcut.find(lsns[index], &span) {
+                    Some(payload) => visit(index, payload),
+                    None => self.read_at(lsns[index], &mut data).map(|_| visit(index, &data))?,
+                }
+            }
+        }
+        Ok(())
     }
 
     fn read_record(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
@@ -115,7 +163,7 @@ impl Lookup {
         if target == lsn {
             return Ok(lsn);
         }
-        self.flusher.write_out(target).map(|()| self.progress.written())
+        self.flusher.write_out(target, Purpose::Own).map(|()| self.progress.written())
     }
 
     fn scanner(&self, position: Lsn) -> Scanner {

@@ -12,7 +12,7 @@ use crate::append::{Admission, Appender, Handovers, Line};
 use crate::codec::Codec;
 use crate::custody::Custody;
 use crate::error::{Error, Result};
-use crate::flush::{Device, Filler, Flusher, Planner, Writer, headroom};
+use crate::flush::{Device, Filler, Flusher, Group, Planner, Writer, headroom};
 use crate::format::record::HeaderFormat;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
@@ -65,9 +65,12 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     let writer = Arc::new(Writer::new(&progress, (&ring, drain), output, &custody));
     let format = HeaderFormat::new(layout.log_id);
     let filler = Filler::new((&progress, &ring, &writer), (format, epoch), is_durable);
-    let flusher =
-        Flusher::new((&progress, &writer, &filler), settings.commit_delay, store.dir.path.clone());
-    let flusher = Arc::new(flusher);
+    let flusher = Arc::new(Flusher::new(
+        (&progress, &writer, &filler),
+        (&space, settings.max_size),
+        Group::new(settings.commit_delay, method.concurrent()),
+        store.dir.path.clone(),
+    ));
 
     // After a checkpoint at the end, all files but the one that holds the end are free.
     let free_bytes = (settings.max_files(&layout)? - 1).saturating_mul(layout.segment_size);

@@ -1,28 +1,26 @@
-//! The open segment, and the system calls of a round. It does what it is told, and decides nothing.
+//! The open segment, and the channels to it. It does what it is told, and decides nothing.
 
-use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
+use super::calls::Calls;
+use super::channel::{Channel, Idle};
 use super::planner::Step;
 use crate::custody::Custody;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::format::segment::SegmentNo;
-use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::ring::Drain;
 use crate::space::{Files, Segment};
-use crate::store::Segments;
+use crate::store::{Handle, Segments};
 use crate::sync::SyncMethod;
-use crate::vfs::{AlignedBuf, SyncKind};
+use crate::vfs::{AlignedBuf, File};
 
 pub struct Device {
-    progress: Arc<Progress>,
-    segments: Arc<Segments>,
+    pub calls: Arc<Calls>,
     files: Arc<Files>,
     custody: Arc<Custody>,
-    method: Arc<dyn SyncMethod>,
     segment: Option<Segment>,
+    pub channels: Idle,
     /// The unfinished last block goes out from here, so memory that the kernel reads never changes.
     last_block: AlignedBuf,
 }
@@ -34,88 +32,93 @@ impl Device {
         custody: &Arc<Custody>,
         method: &Arc<dyn SyncMethod>,
     ) -> Result<Device> {
+        segments.end_direct_writes(progress.written().align_down(segments.layout.segment_size));
         Ok(Device {
-            progress: progress.clone(),
-            segments: segments.clone(),
+            calls: Arc::new(Calls::new(progress, segments, method)),
             files: files.clone(),
             custody: custody.clone(),
-            method: method.clone(),
             segment: None,
+            channels: Idle::default(),
             last_block: AlignedBuf::new(segments.block as usize, segments.block)?,
         })
     }
 
     /// Takes one step, with the bytes in `drain`.
     pub fn run(&mut self, step: &Step, drain: &Drain) -> Result<()> {
-        match step {
+        let blocks = match step {
             Step::Enter(number) => return self.enter(*number),
-            Step::Write { bytes, is_sole } => return self.write(drain, bytes, *is_sole),
-            Step::SyncWrite(bytes) => {
-                let segment = self.segment();
-                let handle = segment.through.as_ref().unwrap_or(&segment.plain);
-                self.blame_method(self.method.sync_write(&*handle.file, self.blocks_of(bytes)))?;
+            Step::Write { bytes, .. } => {
+                let block = self.calls.segments.block;
+                let whole = bytes.end.align_down(block);
+                let [before_wrap, after_wrap] = drain.bytes(bytes.start.align_down(block), whole);
+                let [partial, _] = drain.bytes(whole, bytes.end);
+                self.last_block[..partial.len()].copy_from_slice(partial);
+                self.last_block[partial.len()..].fill(0);
+                let last = if partial.is_empty() { partial } else { &self.last_block };
+                [before_wrap, after_wrap, last]
             }
-            Step::SyncFile => {
-                self.blame_method(self.method.sync_all(&*self.segment().plain.file))?
-            }
-            Step::ForceSync => self.segments.sync(&self.segment().plain, SyncKind::Data)?,
-        }
-        self.progress.counters.syncs.add(1);
-        Ok(())
+            _ => [&[][..]; 3],
+        };
+        self.calls.run(self.segment.as_mut().expect("entered"), step, blocks)
+    }
+
+    /// Whether a segment is open, and for direct writes.
+    fn is_direct(&self) -> bool {
+        self.segment.as_ref().is_some_and(|segment| segment.plain.is_direct())
+    }
+
+    /// Writes the rest of the open segment through the page cache, and opens one channel for that.
+    /// No round may be in flight. If the file cannot be opened again, nothing changes.
+    pub fn use_cache(&mut self) {
+        let Some(segment) = self.open_again(false) else { return };
+        let segments = &self.calls.segments;
+        segments.end_direct_writes(segments.layout.end_of(segment.plain.number));
+        self.segment = Some(segment);
+        self.keep_channels(0);
+        self.open_channels(1);
+    }
+
+    /// Opens channels until there are `count`, or one fails. No round may be in flight, and no
+    /// buffered write may be waiting for a sync.
+    pub fn open_channels(&mut self, count: usize) {
+        let open = self.channels.lock().len();
+        let open_one = |_| Some(Channel::new(&self.calls, self.open_again(self.is_direct())?));
+        let opened = Vec::from_iter((open..count).map_while(open_one));
+        self.channels.lock().extend(opened);
     }
 
     pub fn close(&mut self) {
-        self.segment = None;
+        self.leave();
         self.files.close();
     }
 
-    fn segment(&self) -> &Segment {
-        self.segment.as_ref().expect("entered")
+    /// New handles to the open segment, provided that its name still leads to the same file.
+    fn open_again(&self, direct: bool) -> Option<Segment> {
+        let open = &self.segment.as_ref()?.plain;
+        let again = self.files.open(open.number, direct).ok()?;
+        let id = |file: &dyn File| file.identify().ok().map(|identity| identity.id);
+        let is_same = |handle: &Handle| id(&*handle.file) == id(&*open.file);
+        (is_same(&again.plain) && again.through.iter().all(is_same)).then_some(again)
     }
 
     fn enter(&mut self, number: SegmentNo) -> Result<()> {
         self.custody.check_segment_in_use()?;
         // Closed first, so that its descriptor is free for the next.
-        self.segment = None;
+        self.leave();
+        self.calls.segments.end_direct_writes(self.calls.segments.layout.start_of(number));
         self.custody.note_segment(&self.segment.insert(self.files.enter(number)?).plain)
     }
 
-    fn write(&mut self, drain: &Drain, bytes: &Range<Lsn>, is_sole: bool) -> Result<()> {
-        let (block, blocks) = (self.segments.block, self.blocks_of(bytes));
-        let whole = bytes.end.align_down(block);
-        let [before_wrap, after_wrap] = drain.bytes(bytes.start.align_down(block), whole);
-        let [partial, _] = drain.bytes(whole, bytes.end);
-        self.last_block[..partial.len()].copy_from_slice(partial);
-        self.last_block[partial.len()..].fill(0);
-        let last = if partial.is_empty() { partial } else { &self.last_block };
-
-        let segment = self.segment.as_mut().expect("entered");
-        let handle = segment.through.as_mut().filter(|_| is_sole).unwrap_or(&mut segment.plain);
-        let written = self.segments.write_at(handle, [before_wrap, after_wrap, last], blocks.start);
-        written.map_err(|error| error.at(bytes.start))?;
-
-        let (counters, page) = (&self.progress.counters, self.segments.layout.page_size);
-        counters.writes.add(1);
-        counters.bytes_written.add(blocks.end - blocks.start);
-        counters
-            .pages_written
-            .add(bytes.end.align_up(page).since(bytes.start.align_down(page)) / page);
-        Ok(())
+    fn leave(&mut self) {
+        self.segment = None;
+        self.keep_channels(0);
     }
 
-    /// Where in their file the blocks lie that `bytes` touch.
-    fn blocks_of(&self, bytes: &Range<Lsn>) -> Range<u64> {
-        let Segments { layout, block, .. } = *self.segments;
-        let from = bytes.start.align_down(block);
-        layout.file_offset(from)..layout.file_offset(from) + bytes.end.align_up(block).since(from)
-    }
-
-    fn blame_method(&self, synced: io::Result<()>) -> Result<()> {
-        if synced.is_ok() {
-            return Ok(());
-        }
-        let path = self.segments.path(self.segment().plain.number);
-        let action = format!("sync a segment with {}", self.method.name());
-        synced.context(&action, &path).map_err(|error| error.at(self.progress.durable()))
+    /// Closes the idle channels beyond `count`.
+    pub fn keep_channels(&mut self, count: usize) {
+        let mut channels = self.channels.lock();
+        let first_excess = count.min(channels.len());
+        let excess = channels.split_off(first_excess);
+        drop((channels, excess));
     }
 }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::format::record::{Epoch, HEADER_BYTES, Header, HeaderFormat, Tag};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
-use crate::ring::{Reservation, Ring};
+use crate::ring::{Refusal, Reservation, Ring};
 
 /// Where an append went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,18 +91,29 @@ impl Filler {
         if end.offset_in(unit) == 0 {
             return Ok(end);
         }
-        let boundary = |head: Lsn| match head.offset_in(unit) {
-            0 => Ok(head),
-            _ => Ok(head.plus(HEADER_BYTES).align_up(unit)),
-        };
         loop {
-            match self.ring.reserve_padding(boundary) {
+            match self.ring.reserve_padding(|head| Ok(end_of_padding(head, unit))) {
                 Ok(reservation) => return Ok(self.fill_padding(reservation)),
                 // Only for want of a lane.
                 Err(_) => self.progress.pause(&mut pauses)?,
             }
         }
     }
+
+    /// Pads the log to the end of a block, and gives that. It is never needed, so it is not done past
+    /// `bound`, or once the log is closing.
+    pub fn pad_block(&self, bound: Lsn) -> Option<Lsn> {
+        let end = |head| match end_of_padding(head, self.ring.block) {
+            _ if self.progress.check_accepting().is_err() => Err(Refusal::Closed),
+            end if end > bound => Err(Refusal::OutOfBounds(end)),
+            end => Ok(end),
+        };
+        self.ring.reserve_padding(end).ok().map(|reservation| self.fill_padding(reservation))
+    }
+}
+
+fn end_of_padding(head: Lsn, unit: u64) -> Lsn {
+    if head.offset_in(unit) == 0 { head } else { head.plus(HEADER_BYTES).align_up(unit) }
 }
 
 /// A reservation that is being filled. One that is larger than the free space streams through it.

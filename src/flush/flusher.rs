@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::filler::Filler;
 use super::group::{Group, Rounds, Urgency};
-use super::pacer::CommitDelay;
-use super::writer::Writer;
+use super::writer::{Purpose, Writer};
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::runtime::event;
 use crate::runtime::primitives::AtomicLsn;
+use crate::space::Space;
 
 /// A round that takes longer than this is reported as an event.
 const SLOW_SYNC: Duration = Duration::from_millis(500);
@@ -23,6 +23,9 @@ pub struct Flusher {
     writer: Arc<Writer>,
     filler: Filler,
     group: Group,
+    space: Arc<Space>,
+    /// Rounds are padded to overlap only while the log keeps fewer bytes than this.
+    most_to_pad: u64,
     /// How far futures want the background task to flush.
     requested: AtomicLsn,
     /// For events.
@@ -32,14 +35,18 @@ pub struct Flusher {
 impl Flusher {
     pub fn new(
         (progress, writer, filler): (&Arc<Progress>, &Arc<Writer>, &Filler),
-        delay: CommitDelay,
+        (space, max_size): (&Arc<Space>, u64),
+        group: Group,
         dir: PathBuf,
     ) -> Flusher {
         Flusher {
             progress: progress.clone(),
             writer: writer.clone(),
             filler: filler.clone(),
-            group: Group::new(delay),
+            group,
+            space: space.clone(),
+            // So padding never takes more than this share of a limited log.
+            most_to_pad: max_size / 8,
             requested: AtomicLsn::new(Lsn::ZERO),
             dir,
         }
@@ -83,11 +90,16 @@ impl Flusher {
     }
 
     /// Returns once everything below `target` has been handed to the operating system.
-    pub fn write_out(&self, target: Lsn) -> Result<()> {
+    pub fn write_out(&self, target: Lsn, purpose: Purpose) -> Result<()> {
         if self.progress.written() >= target {
             return Ok(());
         }
-        self.writer.write_until(self.filler.pad_flush(self.progress.head())?)
+        self.writer.write_until(self.filler.pad_flush(self.progress.head())?, purpose)
+    }
+
+    /// Takes note of a read that ended at `end` and had to go to the device.
+    pub fn note_slow_read(&self, end: Lsn) {
+        self.writer.note_slow_read(end);
     }
 
     /// Lets the mark move up to the durable end.
@@ -102,8 +114,14 @@ impl Flusher {
 }
 
 impl Rounds for Flusher {
-    fn make_durable(&self, goal: Lsn) -> Result<Lsn> {
-        self.writer.sync_until(self.filler.pad_flush(goal)?)
+    fn make_durable(&self, mut goal: Lsn, may_overlap: bool) -> Result<Lsn> {
+        goal = self.filler.pad_flush(goal)?;
+        // Where it is the writes that take the time they have to overlap, and so may share no block.
+        if may_overlap && self.writer.has_slow_writes() {
+            let bound = self.space.prepared().min(self.progress.first().plus(self.most_to_pad));
+            goal = self.filler.pad_block(bound).unwrap_or(goal);
+        }
+        self.writer.sync_until(goal, may_overlap)
     }
 
     fn note_round(&self, time: Duration) {

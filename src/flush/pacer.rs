@@ -17,6 +17,9 @@ pub enum CommitDelay {
     /// Waits for as many committers as the last sync kept waiting, but only for as long as a sync
     /// usually takes, or up to three times that while they keep arriving. It backs off while
     /// waiting does not pay, and a lone committer never waits.
+    ///
+    /// On a slow device that takes requests side by side, such as a network volume, committers who
+    /// arrive during a sync get one of their own at once. That can pad each flush to a block.
     #[default]
     Adaptive,
     /// Never waits. Those who arrive during a sync still share the next.
@@ -73,6 +76,13 @@ impl Pacer {
         self.crowd
     }
 
+    /// The median of the last few rounds' times.
+    pub fn usual_round(&self) -> Duration {
+        let mut sorted = self.recent;
+        sorted.sort_unstable();
+        sorted[sorted.len() / 2]
+    }
+
     /// Until when a group of `waiting` committers should hold on; `None` if it should start now.
     pub fn hold_until(&mut self, waiting: u32, now: Moment) -> Option<Moment> {
         let deadline = match self.delay {
@@ -120,9 +130,7 @@ impl Pacer {
         self.recent.rotate_left(1);
         self.recent[0] = sync;
         if self.skip == 0 {
-            let mut sorted = self.recent;
-            sorted.sort_unstable();
-            self.typical = sorted[sorted.len() / 2].min(LONGEST_WAIT);
+            self.typical = self.usual_round().min(LONGEST_WAIT);
             self.deadline = Some(time.end + self.typical);
             (self.arrived, self.latest) = (waiting, time.end + 3 * self.typical);
         }

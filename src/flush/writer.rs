@@ -1,43 +1,48 @@
-//! Empties the ring: takes the planner's steps on the device, and reports each to `Progress`.
+//! Empties the ring: who gets to, and what becomes of a failure.
 //!
 //! There is no thread of its own. Whoever needs bytes written takes the baton and writes them: the
 //! leader of a round, an append that lacks room, or the background task.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::calls::Calls;
 use super::device::Device;
-use super::planner::{Goal, Planner, Step, Tail, Writes};
-use crate::custody::{CHECK_INTERVAL, Custody};
+use super::flights::{Flights, Which};
+use super::output::{Departure, Output};
+use super::planner::Planner;
+use crate::custody::Custody;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::ring::{Drain, Ring};
 use crate::runtime::primitives::AtomicLsn;
-use crate::runtime::{ANY_CHANGE, Baton, Event, Held, Moment, Waiters};
+use crate::runtime::{ANY_CHANGE, Baton, Event, Held, Waiters};
 
 pub struct Writer {
     progress: Arc<Progress>,
     ring: Arc<Ring>,
     custody: Arc<Custody>,
-    planner: Planner,
-    pad_unit: u64,
+    calls: Arc<Calls>,
+    is_durable: bool,
     output: Baton<Output>,
+    flights: Arc<Flights>,
     /// Those who wait for the ring's limit, by position, or for the baton to be free.
     pub room: Arc<Waiters>,
     /// The limit that those need who cannot write for themselves.
     room_wanted: AtomicLsn,
     /// That of the background task.
     pub bell: Arc<Event>,
+    /// Those that the baton's holder has yet to hear of. It orders nothing.
+    slow_reads: AtomicU64,
 }
 
-struct Output {
-    drain: Drain,
-    device: Device,
-    tail: Tail,
-    /// A batch end past the tail, to report once it has been written.
-    next_batch_end: Option<Lsn>,
-    /// When the files are next due for a look.
-    check_at: Moment,
+/// Whom a write without a sync is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Caller,
+    /// The log, which is about to read the file.
+    Own,
 }
 
 impl Writer {
@@ -47,18 +52,22 @@ impl Writer {
         (planner, device, pad_unit): (Planner, Device, u64),
         custody: &Arc<Custody>,
     ) -> Writer {
-        let tail = Tail { written: progress.written(), segment: None, writes: Writes::Settled };
-        let output = Output { drain, device, tail, next_batch_end: None, check_at: Moment::ZERO };
+        let (flights, room) = (Arc::new(Flights::new(progress)), progress.new_queue());
+        let calls = device.calls.clone();
+        let output =
+            Output::new((progress, custody), (&flights, &room), drain, (planner, device, pad_unit));
         Writer {
             progress: progress.clone(),
             ring: ring.clone(),
             custody: custody.clone(),
-            planner,
-            pad_unit,
+            calls,
+            is_durable: planner.is_durable,
             output: Baton::new(&progress.host, output),
-            room: progress.new_queue(),
+            flights,
+            room,
             room_wanted: AtomicLsn::new(Lsn::ZERO),
             bell: progress.new_bell(),
+            slow_reads: AtomicU64::new(0),
         }
     }
 
@@ -66,26 +75,82 @@ impl Writer {
         self.output.is_taken()
     }
 
+    /// Whether it is the writes that take the time, as on a network volume.
+    pub fn has_slow_writes(&self) -> bool {
+        self.calls.has_slow_writes()
+    }
+
     /// Takes the log through the sync method up to the batch end `end`, and tells how far it got.
-    pub fn sync_until(&self, end: Lsn) -> Result<Lsn> {
-        let mut pauses = 0;
+    /// That is less if an earlier round is still in flight, which will then tell of both.
+    pub fn sync_until(&self, end: Lsn, may_overlap: bool) -> Result<Lsn> {
+        let (mut pauses, mut departure) = (0, None);
+        let mut round = |output: &mut Output| {
+            output.caching.rounds += 1;
+            // Through the cache, the sync leaves the baton so that `write_out` can go on.
+            if may_overlap || output.is_caching() {
+                departure = output.depart(end, may_overlap)?;
+            }
+            if departure.is_none() {
+                output.sync(end)?;
+                // Again, since a sync can take any time.
+                self.custody.check_when_due()?;
+            }
+            Ok(self.progress.written())
+        };
         loop {
-            match self.write_batches(self.output.take(), end, Goal::Sync(end))? {
-                Some(reached) => return Ok(reached),
+            match self.when_published(self.output.take(), end, &mut round)? {
+                Some(written) => return departure.map_or(Ok(written), |rest| self.fly(rest)),
                 None => self.progress.pause(&mut pauses)?,
             }
         }
     }
 
+    /// Takes the rest of a round's steps, and tells how far the log has landed.
+    fn fly(&self, Departure { number, steps, mut channel, idle }: Departure) -> Result<Lsn> {
+        let flown = self.progress.guard(|| {
+            steps.iter().try_for_each(|step| channel.run(step))?;
+            self.custody.check_when_due()
+        });
+        idle.lock().push(channel);
+        let landing = self.flights.finish(number);
+        if !landing.written.is_empty() {
+            self.custody.note_written(landing.written);
+            self.room.wake(self.ring.limit().into());
+        }
+        flown.map(|()| landing.reached)
+    }
+
     /// Hands the log to the operating system up to the batch end `end`.
-    pub fn write_until(&self, end: Lsn) -> Result<()> {
+    pub fn write_until(&self, end: Lsn, purpose: Purpose) -> Result<()> {
         let mut pauses = 0;
+        let write = |output: &mut Output| {
+            output.caching.write_outs += u64::from(purpose == Purpose::Caller);
+            output.write(end)
+        };
         while let Some(output) = self.take_unless(|| self.progress.written() >= end)? {
-            if self.write_batches(output, end, Goal::Write(end))?.is_none() {
+            if self.when_published(output, end, write)?.is_none() {
                 self.progress.pause(&mut pauses)?;
             }
         }
         Ok(())
+    }
+
+    /// Takes note of a read that ended at `end` and had to go to the device. After a few in the open
+    /// segment, that is written through the cache, so that it can be read that way too.
+    pub fn note_slow_read(&self, end: Lsn) {
+        if !self.calls.segments.may_choose_cache() || self.calls.segments.is_caching(end) {
+            return;
+        }
+        self.slow_reads.fetch_add(1, Relaxed);
+        if let Some(output) = self.take_if_at_rest() {
+            // An error has poisoned the log, and is none of this reader's.
+            let _ = self.with(output, |output| {
+                if self.progress.check_accepting().is_err() {
+                    return Ok(());
+                }
+                output.enter_first().and_then(|()| self.adapt(output))
+            });
+        }
     }
 
     /// Returns once the ring has space up to `needed`, writing pages out if nobody else is.
@@ -129,19 +194,19 @@ impl Writer {
 
     /// Lets the mark move up to the durable end. Under a weak method that takes a real sync.
     pub fn settle(&self) -> Result<()> {
-        if self.planner.is_durable {
+        if self.is_durable {
             self.progress.raise_synced(self.progress.durable());
+            // The log may be going idle.
+            if let Some(output) = self.take_if_at_rest() {
+                self.hand_on(output, Output::shed_channels);
+            }
             return Ok(());
         }
-        self.with(self.output.take(), |output| {
-            self.reach(output, Goal::Settle)?;
-            self.progress.raise_synced(self.progress.written());
-            Ok(())
-        })
+        self.with(self.output.take(), Output::settle)
     }
 
     pub fn close(&self) {
-        self.output.take().device.close();
+        self.output.take().close();
     }
 
     /// Waits for the baton, unless its holder does what the caller wanted it for. That is why this
@@ -154,7 +219,7 @@ impl Writer {
         })
     }
 
-    /// The only way to do I/O. A failure poisons the log before the baton is handed on. Otherwise:
+    /// The only way to do I/O with the baton. A failure poisons the log before the baton is handed on. Otherwise:
     ///
     /// ```text
     /// first holder:  its sync fails, and the kernel forgets the pages
@@ -162,83 +227,50 @@ impl Writer {
     /// ```
     fn with<T>(
         &self,
-        mut output: Held<'_, Output>,
+        output: Held<'_, Output>,
         work: impl FnOnce(&mut Output) -> Result<T>,
     ) -> Result<T> {
-        let result = self.progress.guard(|| work(&mut output));
+        self.hand_on(output, |output| self.progress.guard(|| work(output)))
+    }
+
+    fn hand_on<T>(&self, mut output: Held<'_, Output>, after: impl FnOnce(&mut Output) -> T) -> T {
+        let result = after(&mut output);
         drop(output);
         self.room.wake(self.ring.limit().into());
         result
     }
 
-    /// Writes what is published, but at most half the ring, so that appends can refill one half
-    /// while the other is written. Tells whether there was anything.
+    fn take_if_at_rest(&self) -> Option<Held<'_, Output>> {
+        (!self.flights.has(Which::All)).then(|| self.output.try_take())?
+    }
+
     fn write_ahead(&self, output: Held<'_, Output>) -> Result<bool> {
         self.with(output, |output| {
-            self.check_files(output)?;
-            let (published, before) = (output.drain.poll(), output.tail.written);
-            let most = before.plus(self.ring.size() / 2).align_down(self.ring.block);
-            self.note_batch_end(output, published.batch_end);
-            self.reach(output, Goal::Write(published.bytes.min(most)))?;
-            Ok(output.tail.written > before)
+            self.custody.check_when_due().and_then(|()| output.write_ahead())
         })
     }
 
-    /// Reaches a goal that ends at the batch end `end`, and gives how far the log is written. Does
-    /// nothing while an append below `end` is still being copied.
-    fn write_batches(&self, output: Held<'_, Output>, end: Lsn, goal: Goal) -> Result<Option<Lsn>> {
+    /// Does `work`, unless an append below the batch end `end` is still being copied.
+    fn when_published<T>(
+        &self,
+        output: Held<'_, Output>,
+        end: Lsn,
+        work: impl FnOnce(&mut Output) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.with(output, |output| {
-            if output.drain.poll().bytes < end {
+            if output.poll().bytes < end {
                 return Ok(None);
             }
-            self.check_files(output)?;
-            self.reach(output, goal)?;
-            self.note_batch_end(output, end);
-            // Again, since a sync can take any time.
-            self.check_files(output).map(|()| Some(self.progress.written()))
+            self.custody.check_when_due()?;
+            self.adapt(output)?;
+            work(output).map(Some)
         })
     }
 
-    fn reach(&self, output: &mut Output, goal: Goal) -> Result<()> {
-        while let Some(step) = self.planner.next(&output.tail, goal) {
-            if let Step::Enter(_) = step {
-                // The planner leaves only a file that is settled.
-                self.progress.raise_synced(self.progress.written());
-            }
-            output.device.run(&step, &output.drain)?;
-            output.tail = self.planner.after(&output.tail, &step);
-            if let Step::Write { bytes, .. } = step {
-                // Appends can go on during the sync.
-                output.drain.release(bytes.end.align_down(self.ring.block));
-                self.room.wake(self.ring.limit().into());
-                if let Some(end) = output.next_batch_end.take() {
-                    self.note_batch_end(output, end);
-                }
-            }
+    fn adapt(&self, output: &mut Output) -> Result<()> {
+        if self.slow_reads.load(Relaxed) > 0 {
+            output.caching.slow_reads += self.slow_reads.swap(0, Relaxed);
         }
-        Ok(())
-    }
-
-    /// Reports `end` as written, now or once it is. With `pad_flushes`, only a batch end on a block
-    /// boundary counts.
-    fn note_batch_end(&self, output: &mut Output, end: Lsn) {
-        if end.offset_in(self.pad_unit) != 0 {
-            return;
-        }
-        let before = self.progress.written();
-        if end > output.tail.written {
-            output.next_batch_end.get_or_insert(end);
-        } else if self.progress.raise_written(end) {
-            self.custody.note_written(before..end);
-        }
-    }
-
-    fn check_files(&self, output: &mut Output) -> Result<()> {
-        let now = self.progress.host.scheduler.now();
-        if now >= output.check_at {
-            self.custody.check_files_in_use()?;
-            output.check_at = now + CHECK_INTERVAL;
-        }
-        Ok(())
+        output.adapt()
     }
 }

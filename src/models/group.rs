@@ -37,7 +37,7 @@ impl Counting {
         let clock = Clock::new(deadlines_come, false);
         let (progress, ring) = progress(&Host::new(clock.clone()), 16);
         Rc::new(Counting {
-            group: Group::new(delay),
+            group: Group::new(delay, false),
             progress,
             ring,
             clock,
@@ -60,7 +60,7 @@ impl Counting {
 }
 
 impl Rounds for Counting {
-    fn make_durable(&self, goal: Lsn) -> Result<Lsn> {
+    fn make_durable(&self, goal: Lsn, _may_overlap: bool) -> Result<Lsn> {
         self.progress.check_healthy()?;
         assert!(goal > self.progress.durable(), "a round with nothing to do");
         let round = self.rounds.replace(self.rounds.get() + 1);

@@ -78,7 +78,10 @@ impl Reader {
         Reader { scanner, limit, origin, follows: false, damage: None, history, trail }
     }
 
-    pub(crate) fn following(self) -> Reader {
+    pub(crate) fn following(mut self) -> Reader {
+        if let Origin::Open { progress, .. } = &self.origin {
+            self.scanner.use_ring(&progress.ring);
+        }
         Reader { follows: true, ..self }
     }
 
@@ -142,6 +145,7 @@ impl Reader {
             self.damage.clone().map_or(Ok(()), Err)?;
             self.limit = match &self.origin {
                 Origin::Open { progress, .. } => {
+                    self.scanner.use_ring(&progress.ring);
                     progress.wait(self.position().plus(1), timeout)?;
                     progress.durable()
                 }
@@ -157,7 +161,7 @@ impl Reader {
 
     /// Like [`wait`](Self::wait) with no timeout, on any runtime. Cancelling it loses nothing.
     ///
-    /// Reading the records afterwards does block, for as long as the disk takes.
+    /// Reading the records afterwards blocks for the disk only if they have left the ring.
     ///
     /// # Errors
     /// Those of `wait`, and [`Unsupported`](ErrorKind::Unsupported) for a reader from
@@ -170,6 +174,7 @@ impl Reader {
         let Origin::Open { progress, .. } = &self.origin else {
             return Err(cannot_follow("an inspected log without blocking"));
         };
+        self.scanner.use_ring(&progress.ring);
         let (mut place, target) = (None, self.position().plus(1));
         std::future::poll_fn(|cx| progress.poll(&mut place, target, cx.waker())).await?;
         self.limit = progress.durable();

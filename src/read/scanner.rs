@@ -10,6 +10,7 @@ use crate::format::control::Control;
 use crate::format::record::{EPOCH_OFFSET, Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat};
 use crate::format::{Flaw, crc};
 use crate::lsn::Lsn;
+use crate::ring::Ring;
 use crate::store::Source;
 
 pub const OVERRUN: Flaw = Flaw::Invalid("a record runs past the end of the log");
@@ -69,6 +70,11 @@ impl Scanner {
         }
         let message = "this record is in the middle of a batch; pass the start or the end of one";
         Err(Error::new(ErrorKind::InvalidLsn, message).at(lsn))
+    }
+
+    /// From now on, copies what `ring` still holds in place of reading the files.
+    pub fn use_ring(&mut self, ring: &Arc<Ring>) {
+        self.window.ring.get_or_insert_with(|| ring.clone());
     }
 
     pub fn source(&self) -> &Arc<Source> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::lsn::Lsn;
+use crate::ring::Ring;
 use crate::store::Source;
 use crate::vfs::AlignedBuf;
 
@@ -12,6 +13,8 @@ pub const MAX_READ_AHEAD: u64 = 4 << 20;
 
 pub struct Window {
     pub source: Arc<Source>,
+    /// Where to look before the files, if every limit is a position that has been written.
+    pub ring: Option<Arc<Ring>>,
     buffer: AlignedBuf,
     /// The position of the buffer's first byte; a block boundary.
     start: Lsn,
@@ -25,6 +28,7 @@ impl Window {
         let read_ahead = source.files.block;
         Window {
             source,
+            ring: None,
             buffer: AlignedBuf::default(),
             start: Lsn::ZERO,
             end: Lsn::ZERO,
@@ -77,6 +81,11 @@ impl Window {
         }
 
         (self.start, self.end) = (start, start.plus(kept as u64));
+        let wanted = &mut self.buffer[kept..end.since(start) as usize];
+        if self.ring.as_ref().is_some_and(|ring| ring.peek(self.end, wanted)) {
+            self.end = end;
+            return Ok(());
+        }
         self.end = match self.source.read(self.end, &mut self.buffer[kept..size]) {
             Ok(()) => end,
             // If the unreadable block lies past the bytes that are needed, keep what was read

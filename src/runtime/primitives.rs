@@ -4,12 +4,12 @@
 #[cfg(pagewal_loom)]
 pub use {
     checked::{Condvar, Mutex, Shadow},
-    loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64},
+    loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence},
 };
 #[cfg(not(pagewal_loom))]
 pub use {
     parking_lot::Mutex,
-    std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64},
+    std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence},
 };
 
 #[cfg(not(any(target_os = "linux", pagewal_loom)))]
@@ -105,30 +105,45 @@ impl Shadow {
     pub fn read(&self, _offset: u64, _len: u64) {}
 
     #[inline(always)]
-    pub fn write(&self, _offset: u64, _len: u64) {}
+    pub fn write(&self, _offset: u64, _bytes: &[u8]) {}
+
+    #[inline(always)]
+    pub fn peek(&self, _offset: u64, _into: &mut [u8]) {}
 }
 
 /// Loom's types, behind the signatures that the rest of the crate uses.
 #[cfg(pagewal_loom)]
 mod checked {
     use std::ops::{Deref, DerefMut};
+    use std::sync::atomic::Ordering::Relaxed;
     use std::time::Duration;
 
     use loom::cell::UnsafeCell;
+    use loom::sync::atomic::AtomicU8;
 
-    pub struct Shadow(Vec<UnsafeCell<()>>);
+    /// For each byte: a cell on which a race is an error, and its value, which a peek may see stale.
+    pub struct Shadow(Vec<(UnsafeCell<()>, AtomicU8)>);
 
     impl Shadow {
         pub fn new(size: u64) -> Shadow {
-            Shadow((0..size).map(|_| UnsafeCell::new(())).collect())
+            Shadow((0..size).map(|_| (UnsafeCell::new(()), AtomicU8::new(0))).collect())
         }
 
         pub fn read(&self, offset: u64, len: u64) {
-            (offset..offset + len).for_each(|at| self.0[at as usize].with(|_| ()));
+            (offset..offset + len).for_each(|at| self.0[at as usize].0.with(|_| ()));
         }
 
-        pub fn write(&self, offset: u64, len: u64) {
-            (offset..offset + len).for_each(|at| self.0[at as usize].with_mut(|_| ()));
+        pub fn write(&self, offset: u64, bytes: &[u8]) {
+            for ((cell, value), &byte) in self.0[offset as usize..].iter().zip(bytes) {
+                cell.with_mut(|_| ());
+                value.store(byte, Relaxed);
+            }
+        }
+
+        pub fn peek(&self, offset: u64, into: &mut [u8]) {
+            for ((_, value), byte) in self.0[offset as usize..].iter().zip(into) {
+                *byte = value.load(Relaxed);
+            }
         }
     }
 

@@ -79,7 +79,7 @@ impl Files {
             let number = self.ahead.lock().first_lacking()?;
             let start =
                 Some(self.segments.layout.start_of(number)).filter(|&at| at < usable_end)?;
-            let opened = self.open(number);
+            let opened = self.open(number, true);
             let mut ahead = self.ahead.lock();
             // The writer may have got there first, and opened the file by itself.
             if ahead.wanted.contains(&number) {
@@ -96,7 +96,8 @@ impl Files {
         let deadline = self.scheduler.now() + PATIENCE;
         let segment = loop {
             let ready = self.ahead.lock().ready.remove(&number);
-            let (opened, now) = (ready.map_or_else(|| self.open(number), Ok), self.scheduler.now());
+            let (opened, now) =
+                (ready.map_or_else(|| self.open(number, true), Ok), self.scheduler.now());
             match opened {
                 Err(error) if error.io_error().is_some_and(may_pass) && now < deadline => {
                     self.scheduler.sleep_until(now + RETRY_INTERVAL);
@@ -117,9 +118,10 @@ impl Files {
         drop(ready);
     }
 
-    fn open(&self, number: SegmentNo) -> Result<Segment> {
+    /// Opens a segment anew: `direct` if that works, or else through the page cache.
+    pub fn open(&self, number: SegmentNo, direct: bool) -> Result<Segment> {
         let open = |write_through| {
-            self.segments.open(number, OpenMode { write_through, ..OpenMode::WRITE })
+            self.segments.open_as(number, OpenMode { write_through, direct, ..OpenMode::WRITE })
         };
         let through = self.write_through.map(|flag| open(Some(flag))).transpose()?;
         Ok(Segment { plain: open(None)?, through })

@@ -1,7 +1,7 @@
 //! Opening, reading, writing and syncing segment files, direct where possible.
 //!
-//! Every transfer is in whole aligned blocks, in either mode, so falling back to buffered I/O
-//! changes nothing but a flag.
+//! Every write is in whole aligned blocks, in either mode, so going over to buffered I/O changes
+//! nothing but a flag.
 
 use std::io;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::CHECKSUMMED_SIZE;
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
+use crate::runtime::primitives::AtomicLsn;
 use crate::runtime::{Host, event, report_here};
 use crate::vfs::{Blocks, Dir, File, OpenMode, SyncKind, transfer};
 
@@ -22,6 +23,9 @@ const MIN_BLOCK: u64 = 4096;
 pub enum DirectIo {
     /// Direct, falling back to buffered whenever that is refused.
     /// [`Wal::io_mode`](crate::Wal::io_mode) tells which, and why.
+    ///
+    /// The cache is still used where it is much faster: for [`read_at`](crate::Wal::read_at), and
+    /// while [`write_out`](crate::Wal::write_out) is called often. That is no fallback.
     #[default]
     Auto,
     /// Direct, or an error: [`Unsupported`](crate::ErrorKind::Unsupported) at open, and a poisoned
@@ -36,8 +40,12 @@ pub struct Segments {
     pub layout: Layout,
     /// The unit of every transfer. It divides the page size.
     pub block: u64,
+    /// Whether the system caches and writes back single blocks, and no larger unit.
+    pub caches_blocks: bool,
     policy: DirectIo,
     fallback: OnceLock<String>,
+    /// The writer makes no more direct writes below this, the end of a segment.
+    direct_from: AtomicLsn,
     /// The host of the open log, through which a later fallback to buffered I/O is reported.
     host: OnceLock<Host>,
 }
@@ -50,16 +58,25 @@ pub struct Handle {
     mode: OpenMode,
 }
 
+impl Handle {
+    pub fn is_direct(&self) -> bool {
+        self.mode.direct
+    }
+}
+
 impl Segments {
     pub fn new(dir: &Dir, layout: Layout, policy: DirectIo, blocks: Blocks) -> Result<Segments> {
         let usable =
             blocks.direct.filter(|&align| align.is_power_of_two() && align <= layout.page_size);
+        let block = usable.unwrap_or(MIN_BLOCK).max(MIN_BLOCK);
         let segments = Segments {
             dir: dir.clone(),
             layout,
-            block: usable.unwrap_or(MIN_BLOCK).max(MIN_BLOCK),
+            block,
+            caches_blocks: blocks.physical <= block,
             policy,
             fallback: OnceLock::new(),
+            direct_from: AtomicLsn::new(Lsn::ZERO),
             host: OnceLock::new(),
         };
         match (policy, blocks.direct, usable) {
@@ -77,9 +94,41 @@ impl Segments {
         self.policy != DirectIo::Never && self.fallback.get().is_none()
     }
 
-    /// Whether `handle` was opened in the mode that is in force.
+    /// Whether `handle` may still be used, as a direct one may not after a fallback.
     pub fn is_current(&self, handle: &Handle) -> bool {
-        handle.mode.direct == self.is_direct()
+        !handle.is_direct() || self.is_direct()
+    }
+
+    /// Whether the log may choose the page cache, even though direct I/O works.
+    pub fn may_choose_cache(&self) -> bool {
+        self.policy == DirectIo::Auto && self.is_direct()
+    }
+
+    /// Whether it has, or has finished the segment, for the bytes just before `end`.
+    pub fn is_caching(&self, end: Lsn) -> bool {
+        end <= self.direct_from.get()
+    }
+
+    /// The log may be read through the page cache below this. A segment that is being written direct
+    /// may not:
+    ///
+    /// ```text
+    /// reader: has the system read ahead, into blocks that are yet to be written
+    /// writer: writes one of them direct meanwhile, and the cache keeps its old bytes
+    /// writer: goes over to buffered writes, and the system writes those old bytes back
+    /// ```
+    #[inline]
+    pub fn cacheable_end(&self) -> Lsn {
+        match self.policy {
+            DirectIo::Always => Lsn::ZERO,
+            _ if self.is_direct() => self.direct_from.get(),
+            _ => Lsn::LIMIT,
+        }
+    }
+
+    /// The writer's promise that every direct write below `end` has returned.
+    pub fn end_direct_writes(&self, end: Lsn) {
+        self.direct_from.raise(end);
     }
 
     /// Why direct I/O was given up.
@@ -135,7 +184,12 @@ impl Segments {
 
     /// Opens a file without looking at what it holds.
     pub fn open(&self, number: SegmentNo, mode: OpenMode) -> Result<Handle> {
-        let mode = OpenMode { direct: self.is_direct(), ..mode };
+        self.open_as(number, OpenMode { direct: true, ..mode })
+    }
+
+    /// The same, but direct only if `mode` asks for that.
+    pub fn open_as(&self, number: SegmentNo, mode: OpenMode) -> Result<Handle> {
+        let mode = OpenMode { direct: mode.direct && self.is_direct(), ..mode };
         let path = self.path(number);
         match self.dir.vfs().open(&path, mode) {
             Ok(file) => Ok(Handle { file: file.into(), number, mode }),

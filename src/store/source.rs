@@ -16,7 +16,9 @@ use crate::format::segment::{Layout, SegmentHeader, SegmentNo, Stamp};
 use crate::lsn::Lsn;
 use crate::vfs::{AlignedBuf, Blocks, Dir, OpenMode, transfer};
 
-const CACHED_FILES: usize = 8;
+/// How many files stay open for direct reads, and how many for buffered ones.
+const OPEN_DIRECT: usize = 8;
+const OPEN_BUFFERED: usize = 32;
 const SWEEP_PIECE: u64 = 1 << 20;
 
 pub struct Source {
@@ -66,7 +68,11 @@ impl Source {
 
     /// Opens a file to read, having checked that it is whole and is this segment of this log.
     pub fn open_checked(&self, number: SegmentNo) -> Result<(Handle, Option<Stamp>)> {
-        let mut handle = self.files.open(number, OpenMode::READ)?;
+        self.check(self.files.open(number, OpenMode::READ)?)
+    }
+
+    fn check(&self, mut handle: Handle) -> Result<(Handle, Option<Stamp>)> {
+        let number = handle.number;
         let size = self.files.size(&handle)?;
         if size != self.files.layout.file_size() {
             let problem =
@@ -129,7 +135,7 @@ impl Source {
             let read = if self.purpose == Purpose::Salvage {
                 self.read_raw(number, piece, offset)
             } else {
-                self.read_at(&mut self.cached(number)?, piece, offset)
+                self.read_at(&mut self.handle(number, self.files.is_direct())?, piece, offset)
             };
             read.map_err(|error| {
                 let before = error.offset().map_or(0, |at| at.saturating_sub(offset));
@@ -138,6 +144,24 @@ impl Source {
             (from, buf) = (from.plus(len), rest);
         }
         Ok(())
+    }
+
+    /// Reads any bytes below the files' `cacheable_end` through the page cache, and tells whether
+    /// that worked. Only [`read`](Self::read) can tell why not.
+    #[must_use]
+    pub fn read_cached(&self, mut from: Lsn, mut buf: &mut [u8]) -> bool {
+        let layout = self.files.layout;
+        while !buf.is_empty() {
+            let number = layout.segment_of(from);
+            let len = layout.end_of(number).since(from).min(buf.len() as u64);
+            let (piece, rest) = buf.split_at_mut(len as usize);
+            let Ok(handle) = self.handle(number, false) else { return false };
+            if transfer::read_all(&*handle.file, piece, layout.file_offset(from), 1).is_err() {
+                return false;
+            }
+            (from, buf) = (from.plus(len), rest);
+        }
+        true
     }
 
     /// Like [`read`](Self::read), with zeros in place of whatever lies past `end`.
@@ -197,12 +221,13 @@ impl Source {
         self.unreadable.lock().clone()
     }
 
-    fn cached(&self, number: SegmentNo) -> Result<Handle> {
-        let fits = |handle: &&Handle| handle.number == number && self.files.is_current(handle);
+    fn handle(&self, number: SegmentNo, direct: bool) -> Result<Handle> {
+        let fits = |handle: &&Handle| handle.number == number && handle.is_direct() == direct;
         if let Some(handle) = self.cache.lock().handles.iter().find(fits) {
             return Ok(handle.clone());
         }
-        let (handle, _) = self.open_checked(number)?;
+        let (handle, _) =
+            self.check(self.files.open_as(number, OpenMode { direct, ..OpenMode::READ })?)?;
         self.change_cache(|cache| cache.handles.push_back(handle.clone()));
         Ok(handle)
     }
@@ -218,16 +243,21 @@ impl Source {
         self.change_cache(|cache| cache.oldest = cache.oldest.max(Some(oldest)));
     }
 
-    /// Applies `change`, then evicts the files below `oldest` and the earliest opened beyond
-    /// `CACHED_FILES`. They are closed after the lock is released.
+    /// Applies `change`, then evicts the files below `oldest`, and the earliest opened where there
+    /// are too many. They are closed after the lock is released.
     fn change_cache(&self, change: impl FnOnce(&mut Cache)) {
         let mut cache = self.cache.lock();
         change(&mut cache);
-        let (oldest, handles) = (cache.oldest, std::mem::take(&mut cache.handles));
-        let (mut kept, mut closed): (VecDeque<_>, _) =
-            handles.into_iter().partition(|handle| Some(handle.number) >= oldest);
-        closed.extend(kept.drain(..kept.len().saturating_sub(CACHED_FILES)));
-        cache.handles = kept;
+        let (mut room, mut closed) = ([OPEN_BUFFERED, OPEN_DIRECT], Vec::new());
+        for handle in std::mem::take(&mut cache.handles).into_iter().rev() {
+            let room = &mut room[usize::from(handle.is_direct())];
+            if *room > 0 && Some(handle.number) >= cache.oldest {
+                *room -= 1;
+                cache.handles.push_front(handle);
+            } else {
+                closed.push(handle);
+            }
+        }
         drop(cache);
     }
 }

@@ -139,6 +139,11 @@ impl SyncMethod for Method {
         }
     }
 
+    fn concurrent(&self) -> bool {
+        // Only Linux is known to report a failed write-back to each descriptor.
+        PLATFORM == Platform::Linux
+    }
+
     fn check_supported(&self) -> io::Result<()> {
         if Method::available().contains(self) {
             return Ok(());

@@ -17,7 +17,8 @@ use crate::vfs::{File, WriteThrough};
 
 /// A way to make written records durable.
 ///
-/// The log calls the two syncs on one thread at a time. If a flush's own write is the only one not
+/// The log calls the two syncs on one thread at a time, unless the method is
+/// [`concurrent`](Self::concurrent). If a flush's own write is the only one not
 /// yet synced, it calls [`sync_write`](Self::sync_write). After other writes, and when it leaves a
 /// segment, it calls [`sync_all`](Self::sync_all). An error or a panic from either poisons the log;
 /// neither is ever retried, and neither may call the log.
@@ -73,6 +74,16 @@ pub trait SyncMethod: Debug + Send + Sync + 'static {
         None
     }
 
+    /// Whether rounds of commits may overlap, which shortens the wait on a slow device. By default
+    /// they may not.
+    ///
+    /// Up to eight threads then call the two syncs at once, each with a handle of its own to the same
+    /// file. A sync must cover every write that returned before it began, and must fail if such a
+    /// write was lost, even if a sync of another handle has reported that already.
+    fn concurrent(&self) -> bool {
+        false
+    }
+
     /// Called before a log is opened.
     ///
     /// # Errors
@@ -101,6 +112,9 @@ macro_rules! forward {
             }
             fn write_through(&self) -> Option<WriteThrough> {
                 (**self).write_through()
+            }
+            fn concurrent(&self) -> bool {
+                (**self).concurrent()
             }
             fn check_supported(&self) -> io::Result<()> {
                 (**self).check_supported()

@@ -90,6 +90,8 @@ fn a_bad_record_at_the_checkpoint_is_damage_and_not_a_wrong_position() {
     let wal = rig.open();
     let all = commit_many(&wal, 2, 100);
     wal.checkpoint(all[1].lsn).unwrap();
+    // So that the ring no longer has it.
+    commit(&wal, 2 * SEGMENT);
     rig.put(all[1].lsn, &[0xff]);
     let mut reader = wal.read_from(all[1].lsn).unwrap();
     assert_at(reader.next_record(), Damaged, all[1].lsn, "header fails its checksum");
@@ -184,7 +186,7 @@ fn an_async_wait_lasts_until_there_is_more_and_keeps_no_waker_if_it_is_cancelled
 }
 
 #[test]
-fn a_reader_that_keeps_up_reads_each_commit_once_and_does_not_read_further_ahead_for_it() {
+fn a_reader_that_keeps_up_reads_no_file() {
     let rig = Rig::new();
     let wal = rig.open();
     commit(&wal, BLOCK);
@@ -192,8 +194,7 @@ fn a_reader_that_keeps_up_reads_each_commit_once_and_does_not_read_further_ahead
     let trace = rig.trace();
     let mut reader = wal.read_from(first[0].lsn).unwrap();
     assert_eq!(entries(&mut reader), first);
-    assert_eq!(reads(&trace), [(segment(1), BLOCK, BLOCK)]);
-    commit_many(&wal, 20, 1000);
-    reader.next_record().unwrap();
-    assert_eq!(reads(&trace), [(segment(1), BLOCK, BLOCK)]);
+    let more = commit_many(&wal, 20, 1000);
+    assert_eq!(entries(&mut reader), more);
+    assert_eq!(reads(&trace), []);
 }

@@ -16,8 +16,8 @@ REMOVALS = [
     # Syncs of files.
     Removal(
         "sync-of-a-lone-write",
-        "flush/device.rs",
-        "self.method.sync_write(&*handle.file, self.blocks_of(bytes))",
+        "flush/calls.rs",
+        "method.sync_write(&*handle.file, self.blocks_of(bytes))",
         "Ok(())",
     ),
     Removal(
@@ -28,8 +28,8 @@ REMOVALS = [
     ),
     Removal(
         "sync-of-a-whole-file",
-        "flush/device.rs",
-        "self.method.sync_all(&*self.segment().plain.file)",
+        "flush/calls.rs",
+        "method.sync_all(&*segment.plain.file)",
         "Ok(())",
     ),
     Removal(
@@ -40,8 +40,8 @@ REMOVALS = [
     ),
     Removal(
         "sync-behind-a-weak-method",
-        "flush/device.rs",
-        "self.segments.sync(&self.segment().plain, SyncKind::Data)?",
+        "flush/calls.rs",
+        "segments.sync(&segment.plain, SyncKind::Data)?",
         "()",
     ),
     Removal(
@@ -169,7 +169,10 @@ REMOVALS = [
     Removal("poisoning", "progress.rs", ".map_err(|error| self.fail(error))"),
     # Writing only to what is the log's own, and telling a replica of a loss.
     Removal(
-        "check-of-the-files", "flush/writer.rs", "self.custody.check_files_in_use()?;"
+        "check-of-the-files",
+        "custody.rs",
+        "now.as_micros() as u64 >= self.due.load(Relaxed)",
+        "false",
     ),
     Removal("check-of-the-directory", "store/locked.rs", "self.dir.check_in_place()?;"),
     Removal(

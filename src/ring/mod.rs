@@ -3,18 +3,21 @@
 //! An append takes a *lane* and notes the head in it, then moves the head, copies, and frees the
 //! lane. So everything below both the head and every lane is complete. A byte of the ring belongs
 //! to one [`Reservation`] until it is published, then to the one [`Drain`] until it is released.
+//! Readers own nothing: they [`peek`](Ring::peek), and then find out whether they were in time.
 
 #![allow(unsafe_code)]
 
-use std::ptr::NonNull;
+mod memory;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
+use self::memory::Memory;
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::runtime::primitives::{AtomicLsn, AtomicU64, Shadow};
+use crate::runtime::primitives::{AtomicLsn, AtomicU64, fence};
 use crate::vfs::AlignedBuf;
 
 const LANES: usize = if cfg!(pagewal_loom) { 2 } else { 64 };
@@ -56,6 +59,8 @@ pub struct Ring {
     /// Bytes below this may be filled: one ring past what the drain has released.
     limit: CachePadded<AtomicLsn>,
     padded_from: AtomicLsn,
+    /// The ring never held anything below this.
+    first: Lsn,
     lanes: Box<[CachePadded<Lane>]>,
     memory: Memory,
     /// The unit in which the drain releases.
@@ -103,6 +108,7 @@ impl Ring {
             head: AtomicU64::new(word_at(end)).into(),
             limit: AtomicLsn::new(released.plus(size as u64)).into(),
             padded_from: AtomicLsn::new(Lsn::ZERO),
+            first: released,
             lanes: (0..LANES).map(lane).map(CachePadded::new).collect(),
             memory: Memory::new(buffer),
             block,
@@ -217,6 +223,8 @@ impl Ring {
             //   drain:    sees the new head but the lane still free, and writes unfilled bytes
             match self.head.compare_exchange(word, wanted, AcqRel, Acquire) {
                 Ok(_) => {
+                    // Pairs with the fence in `peek`. On x86 it costs nothing.
+                    fence(Release);
                     let (end, ends_doze) = (position(wanted), word & !wanted & DOZING != 0);
                     self.memory.prefetch(end);
                     return Ok(Reservation {
@@ -253,6 +261,32 @@ impl Ring {
             let found = others.find_map(|index| take(index).inspect(|_| usual_lane::set(index)));
             found.ok_or(Refusal::Crowded)
         })
+    }
+
+    /// Whether the byte at `lsn`, once published, has not been reserved for the next lap.
+    #[inline]
+    pub fn holds(&self, lsn: Lsn) -> bool {
+        self.first <= lsn && self.head().since(lsn) <= self.size()
+    }
+
+    /// Copies bytes that the caller knows to be published, and tells whether the ring still held
+    /// them. If not, `into` has rubbish. It writes to nothing shared, so it delays no append.
+    #[must_use]
+    pub fn peek(&self, from: Lsn, into: &mut [u8]) -> bool {
+        if !self.holds(from) {
+            return false;
+        }
+        let to_wrap = self.size() - from.offset_in(self.size());
+        let (before, after) = into.split_at_mut(into.len().min(to_wrap as usize));
+        self.memory.peek(from, before);
+        if !after.is_empty() {
+            self.memory.peek(from.plus(to_wrap), after);
+        }
+        // Pairs with the fence in `advance`. Without the two:
+        //   appender: moves the head into the next lap, and overwrites the bytes
+        //   reader:   sees the new bytes but the old head, and takes them for those that it wanted
+        fence(Acquire);
+        self.holds(from)
     }
 
     /// May be lower than an earlier answer, while a lane notes a stale head.
@@ -378,74 +412,5 @@ impl Drain {
         assert!(self.released <= end && end <= self.published.bytes);
         self.released = end;
         self.ring.limit.set(end.plus(self.ring.size()));
-    }
-}
-
-/// The ring's bytes, addressed by LSN. The types above decide who may touch which.
-struct Memory {
-    base: NonNull<u8>,
-    size: u64,
-    _owner: AlignedBuf,
-    shadow: Shadow,
-}
-
-// SAFETY: `base` points into `_owner`, which is never touched again, and every access is through
-// the two methods below, whose callers have the bytes to themselves.
-unsafe impl Send for Memory {}
-// SAFETY: as above.
-unsafe impl Sync for Memory {}
-
-impl Memory {
-    fn new(mut buffer: AlignedBuf) -> Memory {
-        let size = buffer.len() as u64;
-        assert!(size.is_power_of_two());
-        let shadow = Shadow::new(size);
-        Memory { base: NonNull::from(&mut *buffer).cast(), size, _owner: buffer, shadow }
-    }
-
-    /// Fetches what the appends after the one that ends at `end` will fill. Taking a lane waits for
-    /// the last append's stores, and so for every cache miss among them.
-    #[inline(always)]
-    fn prefetch(&self, _end: Lsn) {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("sse4.2") {
-            const DISTANCE: u64 = 1024;
-            let ahead =
-                self.base.as_ptr().wrapping_add(_end.plus(DISTANCE).offset_in(self.size) as usize);
-            // SAFETY: a prefetch changes nothing and never faults, whatever its address. Every
-            // processor with SSE 4.2 has this one, or skips it.
-            unsafe {
-                std::arch::asm!(
-                    "prefetchw [{0}]",
-                    "prefetchw [{0} + 64]",
-                    "prefetchw [{0} + 128]",
-                    in(reg) ahead,
-                    options(readonly, nostack, preserves_flags),
-                );
-            }
-        }
-    }
-
-    /// # Safety
-    /// The range does not cross the wrap, and nobody else reads or writes it.
-    #[inline(always)]
-    unsafe fn write(&self, at: Lsn, bytes: &[u8]) {
-        self.shadow.write(at.offset_in(self.size), bytes.len() as u64);
-        // SAFETY: in bounds and exclusive, by the contract.
-        unsafe {
-            let target = self.base.add(at.offset_in(self.size) as usize);
-            target.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
-        }
-    }
-
-    /// # Safety
-    /// The range does not cross the wrap, and nobody writes it while the result lives.
-    unsafe fn read(&self, from: Lsn, to: Lsn) -> &[u8] {
-        self.shadow.read(from.offset_in(self.size), to.since(from));
-        // SAFETY: in bounds, initialised and unchanging, by the contract.
-        unsafe {
-            let start = self.base.add(from.offset_in(self.size) as usize);
-            std::slice::from_raw_parts(start.as_ptr(), to.since(from) as usize)
-        }
     }
 }
