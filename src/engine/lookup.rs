@@ -8,7 +8,7 @@ use crate::format::control::Control;
 use crate::format::record::{Epoch, Tag};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
-use crate::read::{Bookmark, MOST_BYTES, Origin, Reader, Scanner, Shortcut, Span};
+use crate::read::{Bookmark, Followers, MOST_BYTES, Origin, Reader, Scanner, Shortcut, Span};
 use crate::retention::Boundaries;
 use crate::store::{Source, Store};
 
@@ -33,10 +33,11 @@ impl Lookup {
         flusher: &Arc<Flusher>,
     ) -> Lookup {
         let (segment_size, epoch) = (source.files.layout.segment_size, store.control().epoch);
+        let followers = Arc::new(Followers::new(progress));
         Lookup {
             progress: progress.clone(),
             source: source.clone(),
-            origin: Origin::Open { progress: progress.clone(), segment_size },
+            origin: Origin::Open { progress: progress.clone(), followers, segment_size },
             store: store.clone(),
             flusher: flusher.clone(),
             shortcut: Shortcut::new(progress, source, epoch),

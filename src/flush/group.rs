@@ -83,6 +83,18 @@ impl Group {
         Group { members: Mutex::new(members) }
     }
 
+    /// Makes rounds overlap, as if they had been taking that long.
+    #[cfg(all(test, pagewal_loom))]
+    pub fn start_overlapping(&self, time: Duration) {
+        let (overlap, round) = (
+            &mut self.members.lock().overlap,
+            Round { time, had_company: false, left_waiting: true },
+        );
+        while !overlap.is_on() {
+            overlap.note_end(&round, || time);
+        }
+    }
+
     /// Whether someone is leading, or is about to.
     pub fn is_busy(&self) -> bool {
         let members = self.members.lock();

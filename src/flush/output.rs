@@ -163,7 +163,9 @@ impl Output {
     }
 
     fn use_cache_if_wished(&mut self) -> Result<()> {
-        if self.caching.take_wish() && self.device.calls.segments.may_choose_cache() {
+        // A padded log relies on no block being written again, and the system may write a page twice.
+        let may_cache = self.pad_unit == 1 && self.device.calls.segments.may_choose_cache();
+        if may_cache && self.caching.take_wish() {
             self.flights.wait_for(Which::All)?;
             self.device.use_cache();
         }

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use crate::runtime::Moment;
 
-pub const MOST_ROUNDS: usize = if cfg!(pagewal_loom) { 2 } else { 8 };
+pub const MOST_ROUNDS: usize = 8;
 
 /// For quicker rounds, waking a leader costs as much as overlapping saves.
-pub const SLOW_ROUND: Duration = Duration::from_micros(if cfg!(pagewal_loom) { 0 } else { 500 });
+pub const SLOW_ROUND: Duration = Duration::from_micros(500);
 /// Overlapping starts once this many of the last eight rounds have left someone waiting.
-const LATE_ROUNDS: u32 = if cfg!(pagewal_loom) { 1 } else { 4 };
+const LATE_ROUNDS: u32 = 4;
 /// It is judged after this many rounds, and ends after this many in a row that had no company.
 const WINDOW: u32 = 16;
 /// It also ends after this many, to see how rounds now fare alone.
@@ -116,7 +116,7 @@ impl Spell {
     }
 }
 
-#[cfg(all(test, not(pagewal_loom)))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -9,8 +9,10 @@
 
 mod admission;
 mod event;
+mod followers;
 mod group;
 mod host;
+mod overlap;
 mod progress;
 mod ring;
 mod waiters;

@@ -246,3 +246,18 @@ fn exactly_one_append_wakes_a_dozing_writer() {
         stream.finish(entries);
     });
 }
+
+#[test]
+fn a_peek_that_an_append_overtakes_says_so() {
+    check(3, || {
+        let stream = Stream::new(4);
+        let first = stream.append(2).unwrap();
+        stream.drain();
+        let appender = spawn(&stream, |stream| [1, 2].map(|size| stream.append(size).unwrap()));
+        let mut bytes = [0; 2];
+        if stream.ring.peek(START.into(), &mut bytes) {
+            assert_eq!(bytes[..], content(START.into(), 2));
+        }
+        stream.finish(appender.join().unwrap().into_iter().chain([first]));
+    });
+}

@@ -3,6 +3,7 @@
 //! No byte is handed on before its checksum has passed, and nothing here ever skips a record.
 
 mod bookmark;
+mod followers;
 mod origin;
 mod outside;
 mod reader;
@@ -13,6 +14,7 @@ mod walk;
 mod window;
 
 pub use bookmark::Bookmark;
+pub use followers::Followers;
 pub use origin::Origin;
 pub use reader::{Reader, Record};
 pub use scanner::Scanner;

@@ -11,6 +11,7 @@
 
 use std::sync::Arc;
 
+use super::followers::Followers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::Control;
 use crate::format::record::Epoch;
@@ -22,7 +23,7 @@ use crate::store::{self, Segments};
 #[derive(Clone)]
 pub enum Origin {
     /// A log of this process.
-    Open { progress: Arc<Progress>, segment_size: u64 },
+    Open { progress: Arc<Progress>, followers: Arc<Followers>, segment_size: u64 },
     /// The control file of a log that was in `epoch` when it was inspected.
     Outside { files: Arc<Segments>, epoch: Epoch },
     /// Nobody: an archive keeps all that it has.
@@ -34,7 +35,7 @@ impl Origin {
     #[inline]
     pub fn check_kept(&self, lsn: Lsn) -> Result<()> {
         match self {
-            Origin::Open { progress, segment_size } => {
+            Origin::Open { progress, segment_size, .. } => {
                 progress.check_open()?;
                 check_segment_kept(lsn, progress.first(), *segment_size)
             }

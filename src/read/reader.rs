@@ -144,9 +144,9 @@ impl Reader {
         if self.position() >= self.limit {
             self.damage.clone().map_or(Ok(()), Err)?;
             self.limit = match &self.origin {
-                Origin::Open { progress, .. } => {
+                Origin::Open { progress, followers, .. } => {
                     self.scanner.use_ring(&progress.ring);
-                    progress.wait(self.position().plus(1), timeout)?;
+                    followers.wait(self.position().plus(1), timeout)?;
                     progress.durable()
                 }
                 Origin::Outside { .. } => {

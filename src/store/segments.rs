@@ -99,7 +99,7 @@ impl Segments {
         !handle.is_direct() || self.is_direct()
     }
 
-    /// Whether the log may choose the page cache, even though direct I/O works.
+    /// Whether the log may choose to write through the page cache, even though direct I/O works.
     pub fn may_choose_cache(&self) -> bool {
         self.policy == DirectIo::Auto && self.is_direct()
     }

@@ -3,6 +3,7 @@
 mod appending;
 mod archiving;
 mod bad_input;
+mod caching;
 mod checkpoints;
 mod crowds;
 #[cfg(feature = "tracing")]
@@ -18,6 +19,8 @@ mod lifecycle;
 mod model;
 mod observing;
 mod offline;
+mod overlapping;
+mod random_reads;
 mod reading;
 mod retention;
 mod sharing;

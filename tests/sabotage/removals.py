@@ -167,6 +167,41 @@ REMOVALS = [
     Removal("rewrite-of-the-control-file", "engine/open.rs", "store.confirm()?;"),
     Removal("lag-check", "read/verdict.rs", "header.claim > verdict.end", "false"),
     Removal("poisoning", "progress.rs", ".map_err(|error| self.fail(error))"),
+    # Overlapping rounds, the ring as a source, and the page cache.
+    Removal(
+        "overlap-order-of-landing",
+        "flush/flights.rs",
+        "let end = queue.flights.drain(..count).map(|flight| flight.end).max();",
+        "let end = queue.flights.iter().filter(|f| f.is_finished).map(|f| f.end).max();"
+        "queue.flights.drain(..count);",
+    ),
+    Removal(
+        "overlap-wait-before-a-write",
+        "flush/output.rs",
+        "self.flights.wait_for(Which::Writing)?; self.reach(Goal::Write(end))",
+        "self.reach(Goal::Write(end))",
+    ),
+    Removal(
+        "overlap-wait-before-a-sync",
+        "flush/flights.rs",
+        "flight.writes || which == Which::All",
+        "flight.writes && which == Which::Writing",
+    ),
+    Removal(
+        "ring-check-of-the-lap",
+        "ring/mod.rs",
+        "&& self.head().since(lsn) <= self.size()",
+    ),
+    Removal(
+        "cache-only-for-what-is-not-written-direct",
+        "store/segments.rs",
+        "_ if self.is_direct() => self.direct_from.get(),",
+    ),
+    Removal(
+        "cache-for-every-later-write",
+        "flush/device.rs",
+        "self.segment = Some(segment);",
+    ),
     # Writing only to what is the log's own, and telling a replica of a loss.
     Removal(
         "check-of-the-files",

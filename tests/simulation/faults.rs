@@ -56,6 +56,8 @@ pub struct State {
     /// What was only written may be gone.
     pub cache_lost: bool,
     pub struck: Vec<Fault>,
+    /// Whether the log's segments have been written direct, and buffered.
+    pub modes: [bool; 2],
     pub trace: Option<Vec<String>>,
 }
 
@@ -125,6 +127,11 @@ impl Faults {
             state = self.state();
             state.deeds.extend(deeds);
             state.intruder = Some(intruder);
+        }
+        if let (Op::Write { mode, offset: 1.., .. }, false) =
+            (call.op, call.path.ends_with("control"))
+        {
+            state.modes[usize::from(mode.direct)] = true;
         }
         let mut due = None;
         state.plan.retain_mut(|strike| {

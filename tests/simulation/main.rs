@@ -32,6 +32,7 @@ mod intruder;
 mod meddling;
 mod offline;
 mod operations;
+mod overlapping;
 mod runner;
 mod setup;
 mod tally;
@@ -73,6 +74,7 @@ fn random_crashes_and_faults_break_no_promise() {
         "crashes under a weak method",
         "damage found by open",
         "damage found by reading",
+        "direct logs that wrote through the cache",
         "fallbacks to buffered I/O",
         "files taken from a writer",
         "inspections",

@@ -33,6 +33,7 @@ pub const ALL: &[Operation] = operations![
     6 flush,
     3 flush_all,
     5 write_out,
+    2 write_out_each,
     7 checkpoint,
     1 checkpoint_all,
     1 misplace_a_checkpoint,
@@ -43,6 +44,7 @@ pub const ALL: &[Operation] = operations![
     2 idle,
     1 evict_cache,
     2 read_at,
+    2 read_many,
     3 meddling::resume,
     4 futures::append_async,
     2 futures::cancel_an_append,
@@ -240,6 +242,11 @@ fn write_out(world: &mut World<'_>, wal: &Wal) -> Checked {
     Ok(())
 }
 
+/// The load under which the log goes through the page cache.
+fn write_out_each(world: &mut World<'_>, wal: &Wal) -> Checked {
+    (0..6).try_for_each(|_| append(world, wal).and_then(|()| write_out(world, wal)))
+}
+
 fn checkpoint(world: &mut World<'_>, wal: &Wal) -> Checked {
     let lsn = world.pick_boundary(wal, world.model.stored.checkpoint);
     world.checkpoint_at(wal, lsn).map(drop)
@@ -274,20 +281,36 @@ fn read_from(world: &mut World<'_>, wal: &Wal) -> Checked {
 }
 
 fn read_at(world: &mut World<'_>, wal: &Wal) -> Checked {
-    let Some(entry) = world.model.pick(&mut world.rng, wal.first_lsn()) else { return Ok(()) };
     let mut data = Vec::new();
-    match wal.read_at(entry.lsn, &mut data) {
-        Ok(end) => {
-            ensure!(
-                2,
-                end == entry.end && data == entry.data,
-                "another record is at {}",
-                entry.lsn
-            );
-            Ok(())
+    for _ in 0..1 << world.rng.u8(..5) {
+        let Some(entry) = world.model.pick(&mut world.rng, wal.first_lsn()) else { break };
+        match wal.read_at(entry.lsn, &mut data) {
+            Ok(end) => {
+                let is_same = end == entry.end && data == entry.data;
+                ensure!(2, is_same, "another record is at {}", entry.lsn);
+            }
+            Err(error) => return world.excuse_read(wal, &error, entry.lsn),
         }
-        Err(error) => world.excuse_read(wal, &error, entry.lsn),
     }
+    Ok(())
+}
+
+fn read_many(world: &mut World<'_>, wal: &Wal) -> Checked {
+    let count = world.rng.u8(..12);
+    let picks = (0..count).filter_map(|_| world.model.pick(&mut world.rng, wal.first_lsn()));
+    let entries = Vec::from_iter(picks);
+    let lsns = Vec::from_iter(entries.iter().map(|entry| entry.lsn));
+    let mut found = vec![None; lsns.len()];
+    let result =
+        wal.read_many(&lsns, |index, data| found[index] = Some(data == entries[index].data));
+    ensure!(2, !found.contains(&Some(false)), "another record is at one of {lsns:?}");
+    let missed = lsns.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&lsn, _)| lsn);
+    let missed = missed.min();
+    if let (Err(error), Some(lsn)) = (&result, missed) {
+        return world.excuse_read(wal, error, lsn);
+    }
+    ensure!(2, result.is_ok() && missed.is_none(), "{result:?}, and {missed:?} was not visited");
+    Ok(())
 }
 
 /// Reads on with a reader that stays open across other operations, and resumes after a crash.

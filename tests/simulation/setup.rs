@@ -133,6 +133,7 @@ impl Setup {
         disk.set_sector_size(self.sector);
         disk.set_direct_io(self.direct_works);
         disk.set_garbling(shape.garbling);
+        disk.set_stale_pages(true);
         disk.set_overlap(self.overlap);
         Options::new()
             .vfs(disk.clone())

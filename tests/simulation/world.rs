@@ -161,6 +161,7 @@ impl<'a> World<'a> {
         if self.rng.u8(..3) == 0 {
             self.check_copies()?;
         }
+        self.faults.state().modes = [false; 2];
         let wal = Arc::new(wal);
         self.faults.state().intruder = self.setup.intrusions.map(|rarity| Intruder {
             wal: Arc::downgrade(&wal),
@@ -291,6 +292,9 @@ impl<'a> World<'a> {
             self.close(&wal)?;
             self.observe(&wal)?;
             self.tally.add("segments recycled", wal.stats().segments_recycled);
+            let modes = std::mem::take(&mut self.faults.state().modes);
+            let has_both = modes == [true; 2] && wal.io_mode().direct;
+            self.tally.add("direct logs that wrote through the cache", has_both.into());
             self.tally.add("waits for the ring", wal.stats().ring_full_waits);
         }
         if self.disk.is_down() {

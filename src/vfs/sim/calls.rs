@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::inode::{PAGE, SECTOR};
@@ -154,7 +155,9 @@ impl Vfs for SimDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
         self.by_name(Op::Open(mode), path, |state, found| {
             let (inode, boot) = (state.tree.file(found, mode.create)?, state.boots);
-            Ok(Box::new(SimFile { disk: self.clone(), path: normal(path), inode, mode, boot }) as _)
+            inode.lock().buffered_handles += u32::from(!mode.direct);
+            let (disk, path, told) = (self.clone(), normal(path), inode.lock().failures.into());
+            Ok(Box::new(SimFile { disk, path, inode, mode, boot, told }) as _)
         })
     }
 
@@ -258,6 +261,14 @@ struct SimFile {
     inode: SharedInode,
     mode: OpenMode,
     boot: u64,
+    /// How many failed syncs of the file it has been told of, or came before it.
+    told: AtomicU64,
+}
+
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        self.inode.lock().buffered_handles -= u32::from(!self.mode.direct);
+    }
 }
 
 impl SimFile {
@@ -316,8 +327,11 @@ impl File for SimFile {
                 Some(_) => state.rng.usize(..=data.len() / SECTOR) * SECTOR,
             };
             let mut inode = self.inode.lock();
-            if len > 0 {
-                inode.write(&data[..len], offset as usize, self.mode.direct);
+            let is_missed = self.mode.direct && state.stale_pages && inode.buffered_handles > 0;
+            match len {
+                0 => {}
+                _ if is_missed => inode.write_past_stale_pages(&data[..len], offset as usize),
+                _ => inode.write(&data[..len], offset as usize, self.mode.direct),
             }
             match fault {
                 _ if self.mode.write_through.is_none() || len == 0 => {}
@@ -362,7 +376,11 @@ impl File for SimFile {
                 (_, SyncKind::Data | SyncKind::Full | SyncKind::Fsync) => inode.sync(changes),
                 (_, SyncKind::Ordering | SyncKind::Range { .. }) => inode.write_back(),
             }
-            Ok(())
+            // As on Linux, each handle that was open at the time hears of a failure, once.
+            match self.told.swap(inode.failures, Relaxed) < inode.failures {
+                true => Err(io::Error::other("simulated input/output error")),
+                false => Ok(()),
+            }
         })
     }
 }

@@ -16,11 +16,15 @@ pub struct Inode {
     pending: Vec<Change>,
     /// `stable` with all of `pending`: what a direct read sees.
     view: Vec<u8>,
-    /// Pages that a failed sync left cached but clean. Only buffered reads see them.
+    /// Pages that are cached and clean, but differ from the medium. Only buffered reads see them.
     ghosts: BTreeMap<usize, Vec<u8>>,
     /// The pages that cannot be read until they are written whole.
     unreadable: BTreeSet<usize>,
     changes: u64,
+    /// How many syncs have failed.
+    pub failures: u64,
+    /// How many handles to it go through the page cache.
+    pub buffered_handles: u32,
 }
 
 struct Change {
@@ -98,6 +102,29 @@ impl Inode {
         self.push(from, self.view[from..to].to_vec(), place);
     }
 
+    /// A direct write that the page cache misses: its pages keep their old bytes there, and those
+    /// that are dirty are written back over it.
+    pub fn write_past_stale_pages(&mut self, data: &[u8], offset: usize) {
+        let end = self.len().min(offset + data.len());
+        let stale = Vec::from_iter((offset / PAGE * PAGE..end).step_by(PAGE).map(|start| {
+            let mut page = vec![0; PAGE.min(self.len() - start)];
+            self.read(&mut page, start, false);
+            let is_dirty = self.pending.iter().any(|change| {
+                let range = change.offset..change.offset + change.data.len();
+                change.place == Place::PageCache && range.start < start + PAGE && start < range.end
+            });
+            (start, page, is_dirty)
+        }));
+        self.write(data, offset, true);
+        for (start, page, is_dirty) in stale {
+            if is_dirty {
+                self.write(&page, start, false);
+            } else {
+                self.ghosts.insert(start, page);
+            }
+        }
+    }
+
     /// Takes the last write, and nothing else, to the medium.
     pub fn write_through(&mut self) {
         if let Some(last) = self.pending.last_mut() {
@@ -131,8 +158,9 @@ impl Inode {
         }
     }
 
-    /// Some of the unsynced sectors never reach the medium, and no later sync will know.
+    /// Some of the unsynced sectors never reach the medium.
     pub fn fail_sync(&mut self, rng: &mut Rng) {
+        self.failures += 1;
         for change in self.pending.iter().filter(|change| change.place == Place::PageCache) {
             let end = change.offset + change.data.len();
             for start in (change.offset / PAGE * PAGE..end).step_by(PAGE) {
@@ -196,8 +224,9 @@ impl Inode {
 
     /// Replaces the content, durably.
     pub fn replace(&mut self, content: Vec<u8>) {
-        let changes = self.changes + 1;
-        *self = Inode { stable: content.clone(), view: content, changes, ..Inode::default() };
+        let Inode { changes, failures, buffered_handles, .. } = *self;
+        let (stable, view, changes) = (content.clone(), content, changes + 1);
+        *self = Inode { stable, view, changes, failures, buffered_handles, ..Inode::default() };
     }
 }
 

@@ -72,6 +72,7 @@ struct Machine {
     sector_size: u64,
     direct_io: bool,
     garbling: bool,
+    stale_pages: bool,
     overlap: f64,
 }
 
@@ -84,7 +85,8 @@ pub enum Fault {
     /// The process dies during the call, and the caches live. The disk is down until the restart.
     Kill,
     /// `EIO`. A write may be partly done. A sync loses some unsynced data for good, but leaves
-    /// buffered pages cached and clean, so that they still read back.
+    /// buffered pages cached and clean, so that they still read back. The next sync of each other
+    /// handle to the file then fails too.
     Io,
     /// `ENOSPC`, with the same effects. It spares calls that only read or remove.
     NoSpace,
@@ -147,7 +149,8 @@ impl SimDisk {
     }
 
     /// An empty disk for use from many threads. Logs on it use real threads and real time, so the
-    /// seed fixes only the disk's own choices.
+    /// seed fixes only the disk's own choices. A [hook](Self::on_call) that sleeps makes concurrent
+    /// calls finish in any order.
     pub fn with_threads(seed: u64) -> SimDisk {
         let state = Machine {
             tree: Tree::new(),
@@ -162,6 +165,7 @@ impl SimDisk {
             sector_size: SECTOR as u64,
             direct_io: true,
             garbling: false,
+            stale_pages: false,
             overlap: 0.25,
         };
         SimDisk { state: Arc::new(Mutex::new(state)), steps: None, held: None }
@@ -260,6 +264,13 @@ impl SimDisk {
     /// included. Off by default. A log needs [`pad_flushes`](crate::Options::pad_flushes) for this.
     pub fn set_garbling(&self, garbling: bool) {
         self.state.lock().garbling = garbling;
+    }
+
+    /// Whether a direct write leaves the page cache as it was while the file is also open for
+    /// buffered I/O, as it can when the two race. Buffered reads then see the old bytes, and dirty
+    /// pages are written back over the new. Off by default.
+    pub fn set_stale_pages(&self, stale_pages: bool) {
+        self.state.lock().stale_pages = stale_pages;
     }
 
     /// The chance that due background work runs inside any one call; a quarter by default.

@@ -30,6 +30,10 @@ pub enum Event {
     BackedUp(Lsn, u64),
     /// The durable end after a close.
     Closed(Lsn),
+    /// These promise nothing, and show what a run has exercised: a write beside another, and one
+    /// through the page cache.
+    Overlapped,
+    Buffered,
 }
 
 impl Event {
@@ -54,6 +58,8 @@ impl Event {
             "backing-up" => Event::BackingUp(lsn, numbers[1]),
             "backed-up" => Event::BackedUp(lsn, numbers[1]),
             "closed" => Event::Closed(lsn),
+            "overlapped" => Event::Overlapped,
+            "buffered" => Event::Buffered,
             _ => panic!("not an event: {line}"),
         }
     }
@@ -74,6 +80,8 @@ impl fmt::Display for Event {
             Event::BackingUp(lsn, run) => ("backing-up", lsn, vec![run]),
             Event::BackedUp(lsn, run) => ("backed-up", lsn, vec![run]),
             Event::Closed(lsn) => ("closed", lsn, vec![]),
+            Event::Overlapped => ("overlapped", Lsn::ZERO, vec![]),
+            Event::Buffered => ("buffered", Lsn::ZERO, vec![]),
         };
         write!(f, "{word} {}", u64::from(lsn))?;
         numbers.iter().try_for_each(|number| write!(f, " {number}"))

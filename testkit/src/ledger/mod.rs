@@ -81,6 +81,7 @@ impl Ledger {
                 end
             }
             Event::Recycled(end) | Event::Closed(end) => end,
+            Event::Overlapped | Event::Buffered => return,
         };
         self.durable = self.durable.max(durable);
     }

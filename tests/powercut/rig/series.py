@@ -20,6 +20,7 @@ from .processes import Failure, started, wait
 
 CUTS_PER_LOG = 10  # Then start again from an empty file system.
 RUN_SECONDS = 0.2  # The longest that a writer runs after its recovery.
+WARM_UP_SECONDS = 0.5  # And this much more on a remote volume.
 TIMEOUT_SECONDS = 120
 SURVIVAL_ODDS = [0, 0, 0.2, 0.5, 0.5, 0.7, 0.8, 0.9, 0.98, 1]
 
@@ -55,12 +56,15 @@ class Series(Generic[Image]):
             # After a kill, a writer may recover what is still only in the page cache.
             "recovered": 12 * killed,
             "running": 12,
+            # On a volume with slow writes, once rounds have had time to overlap.
+            "remote": 4,
         }
         moment = self.rng.choices(list(weights), list(weights.values()))[0]
         share, before_flush = self.rng.random(), self.rng.random() < 0.8
         if moment == "first flushes":
             storage.stall_at = storage.flushes + 1 + int(12 * share**2)
-        began, command = time.monotonic(), self.command("write")
+        role = "write-remote" if moment == "remote" else "write"
+        began, command = time.monotonic(), self.command(role)
         with started("writer", command, self.output) as writer, ExitStack() as undo:
             undo.callback(storage.resume)  # A writer that waits for it cannot die.
 
@@ -76,6 +80,8 @@ class Series(Generic[Image]):
                 raise Failure("the writer did not recover in time")
             elif not over():
                 self.recovery_seconds = time.monotonic() - began
+                if moment == "remote":
+                    wait(over, WARM_UP_SECONDS)
                 if moment != "recovered":
                     wait(over, share * RUN_SECONDS + 0.02 * (moment != "running"))
             if cutting and before_flush and moment != "recovered":

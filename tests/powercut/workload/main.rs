@@ -26,7 +26,8 @@ fn main() {
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let rng = |seed: &str| Rng::with_seed(seed.parse().expect("a decimal seed"));
     match args[..] {
-        ["write", root, seed] => writer::write(Path::new(root), rng(seed)),
+        ["write", root, seed] => writer::write(Path::new(root), false, rng(seed)),
+        ["write-remote", root, seed] => writer::write(Path::new(root), true, rng(seed)),
         ["check", root, seed, events, ref probes @ ..] => {
             let lines = fs::read_to_string(events).expect("a file of events");
             let ledger = lines.lines().chain(probes.iter().copied()).map(event::Event::parse);
@@ -37,6 +38,6 @@ fn main() {
                 probe.crash_into(&[&["check", root, &seed, events], probes].concat());
             }
         }
-        _ => panic!("usage: write ROOT SEED | check ROOT SEED EVENTS"),
+        _ => panic!("usage: write[-remote] ROOT SEED | check ROOT SEED EVENTS"),
     }
 }

@@ -1,16 +1,30 @@
 //! Opens the log with random options, all of them durable.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
 use pagewal::sync::{Method, SyncMethod};
 use pagewal::{CommitDelay, DirectIo, Options, Wal};
+use testkit::support::is_segment;
+use testkit::tap::{Call, Tap};
+
+use crate::event::Event;
 
 pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
+    open_with(dir, random(rng))
+}
+
+fn open_with(dir: &Path, options: Options) -> Wal {
+    options.open(dir).unwrap_or_else(|error| panic!("open failed: {error}"))
+}
+
+fn random(rng: &mut Rng) -> Options {
     let methods = Method::available().iter().filter(|method| method.guarantee().is_durable());
     let page_size = 4096 << rng.u8(..3);
-    let options = Options::new()
+    Options::new()
         .page_size(page_size)
         .segment_size(64 << 10 << rng.u8(..2))
         .buffer_size(page_size << rng.u8(1..6))
@@ -18,6 +32,24 @@ pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
         .direct_io(rng.choice([DirectIo::Auto, DirectIo::Never]).unwrap())
         .commit_delay(rng.choice([CommitDelay::Adaptive, CommitDelay::None]).unwrap())
         .flush_interval(rng.choice([Duration::from_millis(5), Duration::MAX]).unwrap())
-        .pad_flushes(rng.u8(..4) == 0);
-    options.open(dir).unwrap_or_else(|error| panic!("open failed: {error}"))
+        .pad_flushes(rng.u8(..4) == 0)
+}
+
+/// Delays each write of records, so that rounds overlap. It reports a committer's write that is made
+/// beside another, or through the page cache.
+pub fn open_remote(dir: &Path, rng: &mut Rng) -> Wal {
+    let writing = AtomicU32::new(0);
+    let volume = Tap::new(move |path, call| {
+        let Call::Write { offset: 1.., mode, .. } = call else { return Ok(()) };
+        if is_segment(path) && thread::current().name().is_none() {
+            let others = writing.fetch_add(1, Relaxed);
+            (others > 0).then(|| Event::Overlapped.print());
+            (!mode.direct).then(|| Event::Buffered.print());
+            thread::sleep(Duration::from_micros(fastrand::u64(3000..4000)));
+            writing.fetch_sub(1, Relaxed);
+        }
+        Ok(())
+    });
+    let options = random(rng).direct_io(DirectIo::Auto).commit_delay(CommitDelay::Adaptive);
+    open_with(dir, options.vfs(volume).buffer_size(1 << 20))
 }

@@ -19,21 +19,30 @@ struct Run {
     close_at: Option<Instant>,
     /// With one size, new records start just where discarded and recycled ones did.
     equal_len: Option<usize>,
+    /// Whether some appends are only written out, which can make the log use the page cache.
+    writes_out: bool,
+    /// How long a thread may pause after an append.
+    pause: Duration,
     /// The end of some recent batch.
     recent: AtomicU64,
 }
 
-pub fn write(root: &Path, mut rng: Rng) {
+/// If the log `is_remote`, its writes are slow and its committers pause between commits.
+pub fn write(root: &Path, is_remote: bool, mut rng: Rng) {
     loop {
-        let wal = options::open(&root.join(LOG), &mut rng);
+        let open = if is_remote { options::open_remote } else { options::open };
+        let wal = open(&root.join(LOG), &mut rng);
         let (id, end) = (rng.u64(..), wal.recovery().end);
         Event::Opened(end, id).print();
-        let lifetime = (rng.u8(..4) == 0).then(|| Duration::from_millis(rng.u64(..100)));
+        let lifetime =
+            (rng.u8(..4) == 0 && !is_remote).then(|| Duration::from_millis(rng.u64(..100)));
         let run = &Run {
             id,
             wal,
             close_at: lifetime.map(|lifetime| Instant::now() + lifetime),
             equal_len: rng.bool().then(|| record::len_for_size(BLOCK >> rng.u8(..3))),
+            writes_out: rng.u8(..if is_remote { 4 } else { 2 }) == 0,
+            pause: Duration::from_millis(if is_remote { 8 } else { 0 }),
             recent: AtomicU64::new(end.into()),
         };
         // Only some logs have an archiver, because waiting for it slows recycling.
@@ -47,7 +56,7 @@ pub fn write(root: &Path, mut rng: Rng) {
             run.wal.append(&id.payload(record::len_to_boundary(end), true)).unwrap();
         }
         thread::scope(|scope| {
-            for thread in 0..rng.u8(1..=6) {
+            for thread in 0..if is_remote { 8 } else { rng.u8(1..=6) } {
                 let rng = rng.fork();
                 scope.spawn(move || run.append(thread, rng));
             }
@@ -92,12 +101,13 @@ impl Run {
             self.recent.store(appended.end.into(), Ordering::Relaxed);
             match rng.u8(..8) {
                 0 | 1 => {}
-                2 => self.wal.write_out(appended.lsn).unwrap(),
+                2 if self.writes_out => self.wal.write_out(appended.lsn).unwrap(),
                 _ => {
                     self.wal.flush(appended.lsn).unwrap();
                     Event::Committed(appended.end, last).print();
                 }
             }
+            thread::sleep(self.pause.mul_f64(rng.f64()));
         }
     }
 
