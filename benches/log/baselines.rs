@@ -9,7 +9,22 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::MmapMut;
 use pagewal::vfs::{File, OpenMode, OsVfs, SyncKind, Vfs};
 
+use crate::harness::{Outcome, spread};
+
 const BLOCK: usize = 4096;
+const RECORD_HEADER: usize = 24;
+
+/// Prints how near pagewal comes to a `device` that wrote only the payloads, of `size` bytes each.
+pub fn print_share_of_device(outcome: &Outcome, pagewal: usize, device: usize, size: usize) {
+    let ratio = outcome.ratio(pagewal, device);
+    let growth = (size + RECORD_HEADER) as f64 / size as f64;
+    println!("  pagewal to the growing device: {}", spread(ratio));
+    println!(
+        "  the same counting {RECORD_HEADER}-byte headers: {}, of {:.0} per second",
+        spread(ratio.map(|ratio| ratio * growth)),
+        outcome.median(device, |turn| turn.per_second) / growth,
+    );
+}
 
 /// Aligned direct writes and `fdatasync`, with nothing else.
 pub struct Device {
@@ -22,14 +37,14 @@ pub struct Device {
 impl Device {
     const PIECE: usize = 4 << 20;
 
-    /// Over a file whose space is only reserved.
-    pub fn allocated(dir: &Path, size: u64) -> Device {
+    /// Over an empty file, which [`fill`](Self::fill) grows to `size`.
+    pub fn growing(dir: &Path, size: u64) -> Device {
         let path = dir.join("device");
         let mut mode = OpenMode::CREATE;
         mode.direct = true;
         let file = OsVfs.open(&path, mode).or_else(|_| OsVfs.open(&path, OpenMode::CREATE));
         let (file, size) = (file.expect("open"), size.next_multiple_of(Device::PIECE as u64));
-        file.allocate(size).and_then(|()| file.sync(SyncKind::Full)).expect("allocate");
+        file.sync(SyncKind::Full).expect("sync");
         let mut memory = MmapMut::map_anon(Device::PIECE).expect("map");
         // The log's ring has huge pages too.
         #[cfg(target_os = "linux")]
@@ -40,7 +55,8 @@ impl Device {
 
     /// Over a file that has been written once, so that no sync has metadata to commit.
     pub fn filled(dir: &Path, size: u64) -> Device {
-        let device = Device::allocated(dir, size);
+        let device = Device::growing(dir, size);
+        device.file.allocate(size).expect("allocate");
         device.fill();
         device
     }

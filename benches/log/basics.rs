@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use pagewal::Wal;
 
-use crate::baselines::{ByHand, Device};
-use crate::harness::{Outcome, TURN, contender, for_a_while, in_bulk, once, random_bytes, scratch};
+use crate::baselines::{ByHand, Device, print_share_of_device};
+use crate::harness::{
+    Outcome, TURN, contender, for_a_while, in_bulk, once, random_bytes, scratch, spread,
+};
 use crate::{on_log, run};
 
 const BULK_BYTES: u64 = 256 << 20;
@@ -56,7 +58,7 @@ fn appends(title: &str, threads: usize) {
     };
     let device = || {
         let dir = scratch();
-        let device = Device::allocated(dir.path(), BULK_BYTES);
+        let device = Device::growing(dir.path(), BULK_BYTES);
         once(BULK_BYTES / 128, || device.fill())
     };
     let pagewal = || {
@@ -71,10 +73,12 @@ fn appends(title: &str, threads: usize) {
     };
     let contenders = vec![
         contender("Mutex<BufWriter>", by_hand),
-        contender("bare device, the payloads alone", device),
+        contender("bare device, growing, payloads alone", device),
         contender("pagewal", pagewal),
     ];
-    Outcome::of(5, contenders).print(title, 0);
+    let outcome = Outcome::of(5, contenders);
+    outcome.print(title, 0);
+    print_share_of_device(&outcome, 2, 1, record.len());
 }
 
 /// Appends `BULK_BYTES` and flushes, calling `each_part` after each eighth.
@@ -96,13 +100,22 @@ fn bandwidth(title: &str) {
         let wal = Wal::open(&dir).expect("open");
         once(count, || fill(&wal, &record, || {}))
     };
+    let growing_device = || {
+        let dir = scratch();
+        let device = Device::growing(dir.path(), BULK_BYTES);
+        once(count, || device.fill())
+    };
     let checkpoint = || recycling.checkpoint(recycling.end_lsn()).expect("checkpoint");
     let contenders = vec![
         contender("bare device, overwriting", || once(count, || device.fill())),
-        contender("pagewal, growing", growing),
         contender("pagewal, recycling", || once(count, || fill(&recycling, &record, checkpoint))),
+        contender("bare device, growing", growing_device),
+        contender("pagewal, growing", growing),
     ];
-    Outcome::of(15, contenders).print(title, 0);
+    let outcome = Outcome::of(11, contenders);
+    outcome.print(title, 0);
+    println!("  recycling, to the device overwriting: {}", spread(outcome.ratio(1, 0)));
+    println!("  growing, to the device growing: {}", spread(outcome.ratio(3, 2)));
 }
 
 fn replay(title: &str, gibibytes: u64) {

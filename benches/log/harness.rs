@@ -15,6 +15,7 @@ pub struct Turn {
     pub per_second: f64,
     /// The 50th, 99th and 99.9th percentile, in microseconds.
     pub latency: [f64; 3],
+    pub mean_micros: f64,
     pub cpu_micros_each: f64,
     pub bytes_written_each: f64,
     pub commits_per_sync: f64,
@@ -70,8 +71,13 @@ impl Outcome {
 
     /// The quartiles of one contender's rate over another's in the same round.
     pub fn ratio(&self, index: usize, base: usize) -> [f64; 3] {
+        self.ratio_of(index, base, |turn| turn.per_second)
+    }
+
+    /// The same for any figure.
+    pub fn ratio_of(&self, index: usize, base: usize, figure: impl Fn(&Turn) -> f64) -> [f64; 3] {
         let pairs = self.0[index].1.iter().zip(&self.0[base].1);
-        quartiles(pairs.map(|(own, base)| own.per_second / base.per_second))
+        quartiles(pairs.map(|(own, base)| figure(own) / figure(base)))
     }
 
     /// The contender among `indexes` with the highest median rate.
@@ -92,18 +98,22 @@ impl Outcome {
                 0.0 => String::new(),
                 value => format!("{value:.digits$}"),
             };
-            let [low, ratio, high] = self.ratio(index, base);
             let [p50, p99, p999] = [0, 1, 2].map(|at| cell(&|turn| turn.latency[at], 0));
             println!(
                 "  {name:<36}{:>10}{:>22}{p50:>8}{p99:>8}{p999:>8}{:>8} {:>7}{:>9}",
                 cell(&|turn| turn.per_second, 0),
-                format!("{ratio:.2} ({low:.2}-{high:.2})"),
+                spread(self.ratio(index, base)),
                 cell(&|turn| turn.cpu_micros_each, 2),
                 cell(&|turn| turn.bytes_written_each, 0),
                 cell(&|turn| turn.commits_per_sync, 1),
             );
         }
     }
+}
+
+/// A median, with its quartiles in brackets.
+pub fn spread([low, median, high]: [f64; 3]) -> String {
+    format!("{median:.2} ({low:.2}-{high:.2})")
 }
 
 fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
@@ -161,9 +171,11 @@ pub fn timed(threads: usize, work: impl Fn(&mut Worker) + Sync, finish: impl FnO
     let (started, cpu) = start.get().expect("a thread");
     let (time, cpu) = (started.elapsed(), cpu.elapsed());
     let count = workers.iter().map(|worker| worker.count).sum::<u64>() as f64;
+    let latencies = Vec::from_iter(workers.into_iter().flat_map(|worker| worker.latencies));
     Turn {
         per_second: count / time.as_secs_f64(),
-        latency: percentiles(workers.into_iter().flat_map(|worker| worker.latencies).collect()),
+        mean_micros: latencies.iter().sum::<Duration>().as_secs_f64() * 1e6 / count,
+        latency: percentiles(latencies),
         cpu_micros_each: cpu.as_secs_f64() * 1e6 / count,
         bytes_written_each: (written() - written_before) / count,
         commits_per_sync: 0.0,
