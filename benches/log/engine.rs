@@ -1,21 +1,19 @@
-//! What an engine sees around its commits: async tasks, a follower, checkpoints and memory.
+//! What an engine sees around its commits: async tasks, checkpoints and memory.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use pagewal::{Batch, Options, Wal};
 
 use crate::harness::{
-    Outcome, TURN, Turn, Worker, contender, for_a_while, own_figure, percentiles, random_bytes,
-    scratch, timed,
+    Outcome, TURN, Worker, contender, for_a_while, own_figure, random_bytes, scratch, timed,
 };
 use crate::{on_log, run};
 
 pub fn all() {
     run("128 B commits from async tasks", tasks);
-    run("128 B commits with a follower", follower);
     run("4 KiB commits from 16 threads, across segment switches", switches);
 }
 
@@ -48,55 +46,6 @@ fn tasks(title: &str) {
         contender("10,000 tasks on tokio", || on_log(&wal, || timed(1, commit_from_tasks, || {}))),
     ];
     Outcome::of(7, contenders).print(title, 0);
-}
-
-/// Each record holds the time at which its commit began, so the follower can tell its own latency.
-fn follower(title: &str) {
-    let (dir, origin) = (scratch(), Instant::now());
-    let wal = Wal::open(&dir).expect("open");
-    let commits = || {
-        for_a_while(1, TURN, || {
-            let mut record = [0; 128];
-            record[..8].copy_from_slice(&(origin.elapsed().as_nanos() as u64).to_le_bytes());
-            wal.commit(&record).expect("commit");
-        })
-    };
-    let followed = || {
-        let (done, seen) = (AtomicBool::new(false), Mutex::new(Vec::new()));
-        let mut reader = wal.read_from(wal.end_lsn()).expect("read");
-        let turn = thread::scope(|scope| {
-            scope.spawn(|| {
-                while reader.wait(Duration::from_millis(10)).expect("wait") || !done.load(Relaxed) {
-                    while let Some(record) = reader.next_record().expect("read") {
-                        let began =
-                            u64::from_le_bytes(*record.data().first_chunk().expect("a time"));
-                        seen.lock()
-                            .expect("lock")
-                            .push(origin.elapsed() - Duration::from_nanos(began));
-                    }
-                }
-            });
-            let turn = commits();
-            done.store(true, Relaxed);
-            turn
-        });
-        (turn, percentiles(seen.into_inner().expect("lock")))
-    };
-    let beside_stalled = || {
-        let _stalled = (wal.read_from(wal.end_lsn()), wal.finished_segments(wal.end_lsn()));
-        commits()
-    };
-    let until_seen = || {
-        let (turn, latency) = followed();
-        Turn { latency, ..turn }
-    };
-    let contenders = vec![
-        contender("committer alone", commits),
-        contender("beside stalled follower, archiver", beside_stalled),
-        contender("beside a waiting follower", || followed().0),
-        contender("the same, until the follower has it", until_seen),
-    ];
-    Outcome::of(15, contenders).print(title, 0);
 }
 
 fn switches(title: &str) {

@@ -8,8 +8,11 @@ mod basics;
 mod crowds;
 mod delay;
 mod engine;
+mod followers;
 mod harness;
 mod mechanisms;
+mod network;
+mod volume;
 
 use harness::{Turn, is_selected};
 use pagewal::Wal;
@@ -34,6 +37,8 @@ fn main() {
     engine::memory();
     basics::all();
     engine::all();
+    followers::all();
+    network::all();
     crowds::all();
     delay::all();
     mechanisms::all();
