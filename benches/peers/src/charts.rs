@@ -19,12 +19,23 @@ const COLOURS: [RGBColor; 6] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scale {
+enum Scale {
     Linear,
     Logarithmic,
 }
 
-pub fn draw(
+/// Redraws the charts in `docs/`.
+pub fn draw_all(rows: &[(usize, Outcome)]) -> Result<(), Box<dyn Error>> {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
+    let title = "Durable commits of 128 bytes (higher is better)";
+    let labels = (title, "thousand commits a second", Scale::Linear);
+    draw(&docs.join("commits.svg"), labels, rows, |turn| turn.per_second / 1e3)?;
+    let title = "99th percentile of a commit's latency (lower is better)";
+    let labels = (title, "milliseconds", Scale::Logarithmic);
+    draw(&docs.join("latency.svg"), labels, rows, |turn| turn.latency[1] / 1e3)
+}
+
+fn draw(
     path: &Path,
     (title, unit, scale): (&str, &str, Scale),
     rows: &[(usize, Outcome)],

@@ -1,13 +1,15 @@
 //! The contenders behind one interface, each with its fastest setting that is still durable.
 
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use pagewal::Wal;
+use pagewal::{Lsn, Wal};
 use raft_engine::{Engine, LogBatch, ReadableSize};
 
 use crate::baselines::ByHand;
-use crate::rocks::{Rocks, Use};
+use crate::okay::Okay;
+use crate::rocks::Rocks;
 
 pub trait Log: Sync {
     fn append(&self, data: &[u8]);
@@ -29,37 +31,48 @@ pub trait Log: Sync {
 pub const NAMES: [&str; 6] =
     ["pagewal", "okaywal", "raft-engine", "RocksDB", "fjall", "Mutex<BufWriter>"];
 
-/// Opens a log for commits, or for `bulk` appends.
-pub fn open(name: &str, dir: &Path, bulk: bool) -> Box<dyn Log> {
-    match name {
-        "pagewal" => Box::new(Pagewal { wal: Wal::open(dir).expect("open"), checked: 0.into() }),
-        "okaywal" => {
-            let config = okaywal::Configuration::default_for(dir)
-                .preallocate_bytes(16 << 20)
-                .checkpoint_after_bytes(14 << 20)
-                .buffer_bytes(1 << 20);
-            Box::new(config.open(okaywal::LogVoid).expect("open"))
-        }
-        "raft-engine" => Box::new(raft_engine(dir, !bulk)),
-        "RocksDB" => Box::new(Rocks::open(dir, if bulk { Use::Appends } else { Use::Commits })),
-        "fjall" => {
-            let db =
-                fjall::Database::builder(dir).manual_journal_persist(true).open().expect("open");
-            let options = || fjall::KeyspaceCreateOptions::default().manual_journal_persist(true);
-            Box::new(Fjall {
-                keyspace: db.keyspace("log", options).expect("keyspace"),
-                db,
-                next: 0.into(),
-            })
-        }
-        _ if bulk => Box::new(ByHand::new(dir)),
-        _ => Box::new(ByHand::recycled(dir)),
+/// What a log is opened for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    /// Commits, on files that are recycled from the start.
+    Commits,
+    /// Commits, with nothing ever released.
+    Growing,
+    /// Appends, which may wait in a buffer until a flush.
+    Appends,
+    /// Such appends, on recycled files.
+    Store,
+}
+
+impl Use {
+    pub fn recycles(self) -> bool {
+        matches!(self, Use::Commits | Use::Store)
     }
 }
 
-struct Pagewal {
-    wal: Wal,
-    checked: AtomicU64,
+pub fn open(name: &str, dir: &Path, purpose: Use) -> Box<dyn Log> {
+    match name {
+        "pagewal" => Box::new(Pagewal::open(dir)),
+        "okaywal" => Box::new(Okay::open(dir, purpose)),
+        "raft-engine" => Box::new(raft_engine(dir, purpose.recycles())),
+        "RocksDB" => Box::new(Rocks::open(dir, purpose)),
+        "fjall" => Box::new(Fjall::open(dir, true)),
+        _ if purpose.recycles() => Box::new(ByHand::recycled(dir)),
+        _ => Box::new(ByHand::new(dir)),
+    }
+}
+
+pub struct Pagewal {
+    pub wal: Wal,
+    /// How far the records have been checked, and how many that were.
+    checked: Mutex<(Lsn, u64)>,
+}
+
+impl Pagewal {
+    pub fn open(dir: &Path) -> Pagewal {
+        let wal = Wal::open(dir).expect("open");
+        Pagewal { checked: Mutex::new((wal.end_lsn(), 0)), wal }
+    }
 }
 
 impl Log for Pagewal {
@@ -80,24 +93,15 @@ impl Log for Pagewal {
     }
 
     fn check(&self, expected: &[u8]) {
-        let (mut reader, mut count) = (self.wal.replay().expect("replay"), 0);
+        let (position, count) = &mut *self.checked.lock().expect("lock");
+        let mut reader = self.wal.read_from(*position).expect("read");
         while let Some(record) = reader.next_record().expect("read") {
             assert!(record.data() == expected, "wrong record at {}", record.lsn());
-            count += 1;
+            *count += 1;
         }
-        assert_eq!(self.checked.fetch_add(count, Relaxed) + count, self.wal.stats().records);
+        *position = reader.position();
+        assert_eq!(*count, self.wal.stats().records);
     }
-}
-
-/// It has no append without a sync.
-impl Log for okaywal::WriteAheadLog {
-    fn append(&self, data: &[u8]) {
-        let mut entry = self.begin_entry().expect("begin");
-        entry.write_chunk(data).expect("write");
-        entry.commit().expect("commit");
-    }
-
-    fn flush(&self) {}
 }
 
 pub fn raft_engine(dir: &Path, prefill: bool) -> Engine {
@@ -140,10 +144,19 @@ impl Log for Engine {
 }
 
 /// Its journal cannot be written without its memtable.
-struct Fjall {
+pub struct Fjall {
     db: fjall::Database,
     keyspace: fjall::Keyspace,
     next: AtomicU64,
+}
+
+impl Fjall {
+    /// Unless persistence is `manual`, each append is handed to the operating system.
+    pub fn open(dir: &Path, manual: bool) -> Fjall {
+        let db = fjall::Database::builder(dir).manual_journal_persist(manual).open().expect("open");
+        let options = || fjall::KeyspaceCreateOptions::default().manual_journal_persist(manual);
+        Fjall { keyspace: db.keyspace("log", options).expect("keyspace"), db, next: 0.into() }
+    }
 }
 
 impl Log for Fjall {

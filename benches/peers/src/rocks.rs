@@ -1,4 +1,4 @@
-//! RocksDB, as a write-ahead log alone and as a store, through the C interface of the system's library.
+//! RocksDB, as a write-ahead log alone and as a store, through its C interface.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::logs::Log;
+use crate::logs::{Log, Use};
 
 type Handle = *mut c_void;
 type ErrorOut = *mut *mut c_char;
@@ -59,7 +59,7 @@ unsafe extern "C" {
     fn rocksdb_flush(db: Handle, options: Handle, error: ErrorOut);
 }
 
-/// The only recovery mode with which this version recycles log files.
+/// Not every recovery mode lets log files be recycled, and this one does.
 const SKIP_ANY_CORRUPTED_RECORDS: c_int = 3;
 
 fn checked<T>(call: impl FnOnce(ErrorOut) -> T) -> T {
@@ -68,16 +68,6 @@ fn checked<T>(call: impl FnOnce(ErrorOut) -> T) -> T {
     // SAFETY: on failure the library leaves a C string there.
     assert!(error.is_null(), "RocksDB: {:?}", unsafe { CStr::from_ptr(error) });
     result
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Use {
-    /// It starts on recycled files.
-    Commits,
-    /// It keeps writes in its buffer until a flush.
-    Appends,
-    /// It does both.
-    Store,
 }
 
 pub struct Rocks {
@@ -104,13 +94,16 @@ impl Rocks {
             rocksdb_options_set_create_if_missing(options, 1);
             rocksdb_options_set_recycle_log_file_num(options, 4);
             rocksdb_options_set_wal_recovery_mode(options, SKIP_ANY_CORRUPTED_RECORDS);
-            rocksdb_options_set_manual_wal_flush(options, (purpose != Use::Commits).into());
+            rocksdb_options_set_manual_wal_flush(
+                options,
+                matches!(purpose, Use::Appends | Use::Store).into(),
+            );
             rocksdb_writeoptions_set_sync(modes[1], 1);
             let db = checked(|error| rocksdb_open(options, path.as_ptr(), error));
             rocksdb_options_destroy(options);
             Rocks { db, reading: rocksdb_readoptions_create(), modes, logged: AtomicUsize::new(0) }
         };
-        for _ in 0..if purpose == Use::Appends { 0 } else { 2 } {
+        for _ in 0..if purpose.recycles() { 2 } else { 0 } {
             (0..64).for_each(|_| rocks.append(&[1; 1 << 20]));
             rocks.flush();
             rocks.tidy();

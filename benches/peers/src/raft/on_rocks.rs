@@ -13,8 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Callback, syncer};
-use crate::logs::Log;
-use crate::rocks::{Rocks, Use};
+use crate::logs::{Log, Use};
+use crate::rocks::Rocks;
 
 type Stored<T> = Result<T, StorageError<u64>>;
 
