@@ -5,11 +5,13 @@
 
 mod baselines;
 mod basics;
+mod cache;
 mod crowds;
 mod delay;
 mod engine;
 mod followers;
 mod harness;
+mod lookups;
 mod mechanisms;
 mod network;
 mod volume;
@@ -36,6 +38,7 @@ fn on_log(wal: &Wal, turn: impl FnOnce() -> Turn) -> Turn {
 fn main() {
     engine::memory();
     basics::all();
+    lookups::all();
     engine::all();
     followers::all();
     network::all();
