@@ -23,7 +23,7 @@ fn buffered(title: &str, threads: usize) {
     let record = &random_bytes(SIZE);
     let turn = |name| {
         let dir = scratch();
-        let log = logs::open(name, dir.path(), Use::Appends);
+        let log = logs::open(name, dir.path(), Use::Appends, threads);
         let turn = in_bulk(threads, 2 * TURN, || log.append(record), || log.flush());
         log.check(record);
         turn

@@ -8,15 +8,21 @@ use plotters::prelude::*;
 use crate::harness::{Outcome, Turn};
 use crate::logs::NAMES;
 
-/// Told apart by the colour-blind too.
-const COLOURS: [RGBColor; 6] = [
+/// So many are hard to tell apart, so each line also ends in its name.
+const COLOURS: [RGBColor; 9] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
     RGBColor(213, 94, 0),
     RGBColor(204, 121, 167),
     RGBColor(110, 110, 110),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+    RGBColor(136, 34, 85),
 ];
+
+const PLOT_WIDTH: i32 = 690;
+const NAME_HEIGHT: i32 = 18;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scale {
@@ -52,7 +58,7 @@ fn draw(
     let top = (0..NAMES.len()).flat_map(line).map(|(_, value)| value).fold(0.0, f64::max);
     let area = SVGBackend::new(path, (860, 420)).into_drawing_area();
     area.fill(&WHITE)?;
-    let (plot, legend) = area.split_horizontally(690);
+    let (plot, _) = area.split_horizontally(PLOT_WIDTH);
     let mut chart = ChartBuilder::on(&plot)
         .caption(title, ("sans-serif", 22))
         .margin(16)
@@ -73,12 +79,21 @@ fn draw(
         .x_desc("threads")
         .y_desc(unit)
         .draw()?;
-    for (log, (name, colour)) in NAMES.into_iter().zip(COLOURS).enumerate() {
+    let mut ends = Vec::new();
+    for (log, (name, colour)) in NAMES.iter().zip(COLOURS).enumerate().rev() {
         let style = colour.filled().stroke_width(if log == 0 { 4 } else { 2 });
         chart.draw_series(LineSeries::new(line(log), style).point_size(3))?;
-        let y = 60 + 24 * log as i32;
-        legend.draw(&PathElement::new([(0, y + 6), (20, y + 6)], style))?;
-        legend.draw(&Text::new(name, (28, y), ("sans-serif", 16)))?;
+        ends.extend(line(log).last().map(|end| (chart.backend_coord(end), *name, colour)));
+    }
+    // From the bottom up, each name as near to its line's end as the one below allows.
+    ends.sort_by_key(|&((_, y), ..)| -y);
+    let mut y = i32::MAX;
+    for (place, &(end, name, colour)) in ends.iter().enumerate() {
+        let room_above = NAME_HEIGHT * (ends.len() - place) as i32;
+        y = end.1.max(room_above).min(y - NAME_HEIGHT);
+        area.draw(&PathElement::new([end, (PLOT_WIDTH + 6, y)], colour.mix(0.5)))?;
+        area.draw(&Circle::new((PLOT_WIDTH + 12, y), 5, colour.filled()))?;
+        area.draw(&Text::new(name, (PLOT_WIDTH + 24, y - 6), ("sans-serif", 16)))?;
     }
     Ok(area.present()?)
 }

@@ -34,7 +34,7 @@ fn contenders(purpose: Use, record: &[u8], threads: usize) -> Vec<Contender<'_>>
     let time = TURN + Duration::from_micros(500) * threads as u32;
     let enter = |name: &&str| {
         let dir = scratch();
-        let state = (logs::open(name, dir.path(), purpose), dir);
+        let state = (logs::open(name, dir.path(), purpose, threads), dir);
         if purpose == Use::Growing {
             outgrow(&*state.0);
         }

@@ -9,6 +9,7 @@ use raft_engine::{Engine, LogBatch, ReadableSize};
 
 use crate::baselines::ByHand;
 use crate::okay::Okay;
+use crate::raft_log::Chunks;
 use crate::rocks::Rocks;
 
 pub trait Log: Sync {
@@ -28,8 +29,18 @@ pub trait Log: Sync {
     fn check(&self, _record: &[u8]) {}
 }
 
-pub const NAMES: [&str; 6] =
-    ["pagewal", "okaywal", "raft-engine", "RocksDB", "fjall", "Mutex<BufWriter>"];
+pub const NAMES: &[&str] = &[
+    "pagewal",
+    "okaywal",
+    "raft-engine",
+    "RocksDB",
+    "fjall",
+    "Mutex<BufWriter>",
+    "raft-log",
+    "wal-db",
+    #[cfg(feature = "commonware")]
+    "commonware",
+];
 
 /// What a log is opened for.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,13 +61,17 @@ impl Use {
     }
 }
 
-pub fn open(name: &str, dir: &Path, purpose: Use) -> Box<dyn Log> {
+pub fn open(name: &str, dir: &Path, purpose: Use, threads: usize) -> Box<dyn Log> {
     match name {
         "pagewal" => Box::new(Pagewal::open(dir)),
         "okaywal" => Box::new(Okay::open(dir, purpose)),
         "raft-engine" => Box::new(raft_engine(dir, purpose.recycles())),
         "RocksDB" => Box::new(Rocks::open(dir, purpose)),
         "fjall" => Box::new(Fjall::open(dir, true)),
+        "raft-log" => Box::new(Chunks::open(dir, threads)),
+        "wal-db" => Box::new(wal_db::Wal::open(dir.join("log")).expect("open")),
+        #[cfg(feature = "commonware")]
+        "commonware" => Box::new(crate::commonware::open(dir)),
         _ if purpose.recycles() => Box::new(ByHand::recycled(dir)),
         _ => Box::new(ByHand::new(dir)),
     }
@@ -166,6 +181,21 @@ impl Log for Fjall {
 
     fn flush(&self) {
         self.db.persist(fjall::PersistMode::SyncData).expect("persist");
+    }
+}
+
+/// One file, which it can neither prepare nor reuse. Concurrent commits share an `fdatasync`.
+impl Log for wal_db::Wal {
+    fn append(&self, data: &[u8]) {
+        _ = wal_db::Wal::append(self, data).expect("append");
+    }
+
+    fn flush(&self) {
+        self.sync().expect("sync");
+    }
+
+    fn commit(&self, data: &[u8]) {
+        _ = self.append_and_sync(data).expect("commit");
     }
 }
 

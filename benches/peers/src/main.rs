@@ -8,14 +8,19 @@ mod appends;
 #[path = "../../log/baselines.rs"]
 #[allow(dead_code, reason = "shared with the crate's own benchmark")]
 mod baselines;
+#[path = "../../log/cache.rs"]
+mod cache;
 mod charts;
 mod commits;
+#[cfg(feature = "commonware")]
+mod commonware;
 #[path = "../../log/harness.rs"]
 #[allow(dead_code, reason = "shared with the crate's own benchmark")]
 mod harness;
 mod logs;
 mod okay;
 mod raft;
+mod raft_log;
 mod reads;
 mod recovery;
 mod rocks;

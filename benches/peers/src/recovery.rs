@@ -1,24 +1,16 @@
 //! Coming back: replay from a cold cache, and opening after a kill.
 
+use std::env;
 use std::path::Path;
 use std::process::{self, Command};
-use std::{env, fs};
 
 use pagewal::Wal;
-use rustix::fs::{Advice, fadvise};
 
+use crate::cache::evict;
 use crate::harness::{Outcome, contender, once, random_bytes, scratch};
 use crate::logs::{Log, raft_engine};
 
 pub const CRASH_FLAG: &str = "--crash";
-
-fn evict(dir: &Path) {
-    for entry in fs::read_dir(dir).expect("list") {
-        let file = fs::File::open(entry.expect("entry").path()).expect("open");
-        file.sync_all().expect("sync");
-        fadvise(&file, 0, None, Advice::DontNeed).expect("evict");
-    }
-}
 
 /// Both open their log and go through every record.
 pub fn replay(title: &str) {
