@@ -69,8 +69,18 @@ impl Device {
 
     /// Writes the whole file in large pieces, and syncs it once.
     pub fn fill(&self) {
-        (0..self.size).step_by(Device::PIECE).for_each(|offset| self.write(Device::PIECE, offset));
-        self.file.sync(SyncKind::Data).expect("sync");
+        self.fill_in_parts(self.size);
+    }
+
+    /// The same, with a sync after each `part`, as a log makes at the end of a segment.
+    pub fn fill_in_parts(&self, part: u64) {
+        for offset in (0..self.size).step_by(Device::PIECE) {
+            self.write(Device::PIECE, offset);
+            let end = offset + Device::PIECE as u64;
+            if end.is_multiple_of(part) || end == self.size {
+                self.file.sync(SyncKind::Data).expect("sync");
+            }
+        }
     }
 
     pub fn read(&self) {

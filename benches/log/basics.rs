@@ -11,6 +11,7 @@ use crate::harness::{
 use crate::{on_log, run};
 
 const BULK_BYTES: u64 = 256 << 20;
+const SEGMENT: u64 = 16 << 20;
 const LARGE: usize = 64 << 10;
 
 pub fn all() {
@@ -100,22 +101,29 @@ fn bandwidth(title: &str) {
         let wal = Wal::open(&dir).expect("open");
         once(count, || fill(&wal, &record, || {}))
     };
-    let growing_device = || {
+    let growing_device = |part| {
         let dir = scratch();
         let device = Device::growing(dir.path(), BULK_BYTES);
-        once(count, || device.fill())
+        once(count, || device.fill_in_parts(part))
     };
     let checkpoint = || recycling.checkpoint(recycling.end_lsn()).expect("checkpoint");
     let contenders = vec![
         contender("bare device, overwriting", || once(count, || device.fill())),
         contender("pagewal, recycling", || once(count, || fill(&recycling, &record, checkpoint))),
-        contender("bare device, growing", growing_device),
+        contender("bare device, growing", || growing_device(BULK_BYTES)),
         contender("pagewal, growing", growing),
+        contender("overwriting, a sync each segment", || {
+            once(count, || device.fill_in_parts(SEGMENT))
+        }),
+        contender("growing, a sync each segment", || growing_device(SEGMENT)),
     ];
     let outcome = Outcome::of(11, contenders);
     outcome.print(title, 0);
     println!("  recycling, to the device overwriting: {}", spread(outcome.ratio(1, 0)));
     println!("  growing, to the device growing: {}", spread(outcome.ratio(3, 2)));
+    let [recycling, growing] =
+        [(1, 4), (3, 5)].map(|(own, device)| spread(outcome.ratio(own, device)));
+    println!("  the same, to a device that syncs each segment: {recycling} and {growing}");
 }
 
 fn replay(title: &str, gibibytes: u64) {

@@ -111,6 +111,11 @@ impl Space {
         std::mem::replace(demand, Demand { last_request: demand.last_request, ..Demand::default() })
     }
 
+    /// Whether an append has begun to wait since then.
+    pub fn is_awaited(&self) -> bool {
+        self.requests.lock().demand.is_awaited
+    }
+
     pub fn admit_until(&self, prepared: Lsn) {
         self.prepared.set(prepared);
         self.answers.wake(ANY_CHANGE);

@@ -2,6 +2,7 @@
 //! files. It has no timer, and runs only when another part rings its bell.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::demand::{Demand, Shortage, Space};
 use super::files::Files;
@@ -16,7 +17,13 @@ use crate::retention::Retention;
 use crate::runtime::{Event, Moment, Next, Task};
 
 /// With this many bytes to a flush, zero-filling costs more than the journal commits it saves.
-const BULK_BYTES_PER_FLUSH: u64 = 512 << 10;
+const LARGE_FLUSH: u64 = 24 << 10;
+/// With this many, the load is one of bulk.
+const BULK_FLUSH: u64 = 512 << 10;
+
+/// While commits go on, zero-filling rests this many times as long as it wrote.
+const REST_FACTOR: u32 = 3;
+const LONGEST_REST: Duration = Duration::from_millis(2);
 
 /// How far the mark may fall behind under bulk load. It bounds what an open has to read.
 const MOST_MARK_LAG: u64 = 64 << 20;
@@ -88,7 +95,9 @@ impl Keeper {
         if is_short || highest <= needed.plus(self.ahead / 2) {
             let fill = self.adapt(&layout, demand);
             let wanted = needed.max(current.plus(self.ahead));
-            let prepared = self.supply.prepare(wanted, current.plus(reserve(&layout)), fill)?;
+            let keep = current.plus(reserve(&layout));
+            let mut give_way = giving_way(&self.progress, &self.space, demand);
+            let prepared = self.supply.prepare(wanted, keep, fill, &mut give_way)?;
             (highest, shortage) = (prepared.highest, prepared.shortage);
         }
         // While pages are queueing for the device, the mark is not worth two more syncs of its own.
@@ -115,13 +124,32 @@ impl Keeper {
         let now = (self.progress.head().max(demand.need), self.progress.counters.flushes.count());
         let (bytes, flushes) = (now.0.since(self.last.0), now.1 - self.last.1);
         self.last = now;
-        let is_bulk = bytes > flushes * BULK_BYTES_PER_FLUSH;
+        let is_bulk = bytes > flushes * BULK_FLUSH;
         self.ahead = match (is_bulk, demand.is_awaited) {
             (true, _) => reserve(layout),
             (false, true) => (self.ahead * 2).min(reserve(layout)),
             (false, false) => (self.ahead - 1).max(1),
         };
-        if is_bulk { Fill::Allocate } else { Fill::Zeros }
+        match bytes > flushes * LARGE_FLUSH {
+            true => Fill::Allocate,
+            false if demand.is_awaited => Fill::Zeros(Fill::LARGE_PIECE),
+            false => Fill::Zeros(Fill::SMALL_PIECE),
+        }
+    }
+}
+
+/// What to do between two writes of zeros. A commit's sync has to flush those too, so while there are
+/// commits, and no append waits for the segment, they are spread over many.
+fn giving_way(progress: &Progress, space: &Space, demand: Demand) -> impl FnMut() {
+    let (clock, rounds) = (&progress.host.scheduler, progress.counters.flushes.count());
+    let mut began = clock.now();
+    move || {
+        let is_urgent = demand.is_awaited || space.is_awaited() || progress.is(Fate::Closing);
+        if !is_urgent && progress.counters.flushes.count() > rounds {
+            let now = clock.now();
+            clock.sleep_until(now + ((now - began) * REST_FACTOR).min(LONGEST_REST));
+        }
+        began = clock.now();
     }
 }
 

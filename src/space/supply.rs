@@ -17,18 +17,23 @@ use crate::stats::Counters;
 use crate::store::{Handle, Listing, Segments};
 use crate::vfs::{AlignedBuf, OpenMode, SyncKind, is_out_of_descriptors};
 
-/// Zeros are written in small pieces, so that a commit never waits behind a large write.
-const ZERO_PIECE: u64 = 256 << 10;
-
 /// How a new file gets its space.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fill {
     /// Zeros are written to the whole file, so that no later sync has to commit the file system's
-    /// journal.
-    Zeros,
-    /// The space is only reserved. Under bulk load, zeros would double the bytes written.
+    /// journal. One write has this many.
+    Zeros(u64),
+    /// The space is only reserved. Where flushes are large, zeros would double the bytes written.
     Allocate,
 }
+
+impl Fill {
+    pub const LARGE_PIECE: u64 = 256 << 10;
+    /// Beside commits, whose syncs have to flush it too. No block is larger.
+    pub const SMALL_PIECE: u64 = 64 << 10;
+}
+
+type Filling<'a> = (Fill, &'a mut dyn FnMut());
 
 pub struct Supply {
     segments: Arc<Segments>,
@@ -92,7 +97,14 @@ impl Supply {
 
     /// Prepares segments up to `wanted`. If it runs short, it gives back those past `keep`, so that
     /// one refused append does not leave the disk full. An error must poison the log.
-    pub fn prepare(&mut self, wanted: SegmentNo, keep: SegmentNo, fill: Fill) -> Result<Prepared> {
+    /// `give_way` is called after each write of zeros.
+    pub fn prepare(
+        &mut self,
+        wanted: SegmentNo,
+        keep: SegmentNo,
+        fill: Fill,
+        give_way: &mut dyn FnMut(),
+    ) -> Result<Prepared> {
         let (before, layout) = (self.highest, self.segments.layout);
         let mut shortage = self.own_inherited()?.map(|error| (error, self.usable_end()));
         while self.highest < wanted && shortage.is_none() {
@@ -101,14 +113,16 @@ impl Supply {
             // is, and does not poison the log.
             let error = match self.obtain(number) {
                 Err(error) => error,
-                Ok((handle, recycled)) => match self.complete(handle, recycled, fill) {
-                    Ok(()) => {
-                        self.highest = number;
-                        continue;
+                Ok((handle, recycled)) => {
+                    match self.complete(handle, recycled, (fill, &mut *give_way)) {
+                        Ok(()) => {
+                            self.highest = number;
+                            continue;
+                        }
+                        Err(error) if error.kind() == ErrorKind::Full => error,
+                        Err(error) => return Err(error),
                     }
-                    Err(error) if error.kind() == ErrorKind::Full => error,
-                    Err(error) => return Err(error),
-                },
+                }
             };
             // The removal may fail for the same reason as the preparation did. That is harmless,
             // since the next attempt prepares the file from the start.
@@ -197,7 +211,7 @@ impl Supply {
         dir.remove(&spare.file_name()).map(|()| false)
     }
 
-    fn complete(&mut self, mut handle: Handle, recycled: bool, fill: Fill) -> Result<()> {
+    fn complete(&mut self, mut handle: Handle, recycled: bool, fill: Filling<'_>) -> Result<()> {
         if recycled {
             self.own_blocks(&handle)?;
         } else {
@@ -211,16 +225,21 @@ impl Supply {
 }
 
 /// Brings a new file to its full size.
-fn grow(segments: &Segments, handle: &mut Handle, fill: Fill) -> Result<()> {
+fn grow(segments: &Segments, handle: &mut Handle, (fill, give_way): Filling<'_>) -> Result<()> {
     let size = segments.layout.file_size();
-    match handle.file.allocate(size).context("allocate a segment", &segments.path(handle.number)) {
-        Ok(()) if fill == Fill::Allocate => return Ok(()),
-        Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-        _ => {}
-    }
-    let zeros = AlignedBuf::new(ZERO_PIECE.min(size) as usize, segments.block)?;
+    let allocated = handle.file.allocate(size);
+    let piece = match (allocated.context("allocate a segment", &segments.path(handle.number)), fill)
+    {
+        (Ok(()), Fill::Allocate) => return Ok(()),
+        (Err(error), _) if error.kind() != ErrorKind::Unsupported => return Err(error),
+        (_, Fill::Zeros(piece)) => piece,
+        (_, Fill::Allocate) => Fill::LARGE_PIECE,
+    };
+    let zeros = AlignedBuf::new(piece.min(size) as usize, segments.block)?;
     (0..size).step_by(zeros.len()).try_for_each(|offset| {
-        segments.write_at(handle, [&zeros[..ZERO_PIECE.min(size - offset) as usize]], offset)
+        segments.write_at(handle, [&zeros[..piece.min(size - offset) as usize]], offset)?;
+        give_way();
+        Ok(())
     })
 }
 
