@@ -127,7 +127,12 @@ impl Writer {
             output.caching.write_outs += u64::from(purpose == Purpose::Caller);
             output.write(end)
         };
-        while let Some(output) = self.take_unless(|| self.progress.written() >= end)? {
+        let is_done = || self.progress.written() >= end;
+        if self.calls.segments.cacheable_end() >= end {
+            // Another's write to the cache ends sooner than this thread could sleep and wake.
+            self.progress.host.scheduler.spin_until(&|| is_done() || !self.output.is_taken());
+        }
+        while let Some(output) = self.take_unless(is_done)? {
             if self.when_published(output, end, write)?.is_none() {
                 self.progress.pause(&mut pauses)?;
             }

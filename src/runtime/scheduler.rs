@@ -41,6 +41,9 @@ pub trait Scheduler: Send + Sync {
     /// the time until `event` is notified, if that is cheaper than sleeping.
     fn linger(&self, _event: &Event, _ticket: Ticket, _crowd: u32) {}
 
+    /// May keep the processor for some microseconds, or until `is_ready`, in the hope of saving a wait.
+    fn spin_until(&self, _is_ready: &dyn Fn() -> bool) {}
+
     /// Lets a thread that is in the middle of copying a record run. It will not say when it is
     /// done, because that would cost every append a fence. `attempt` counts from zero.
     fn pause(&self, attempt: u32);

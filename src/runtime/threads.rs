@@ -18,6 +18,10 @@ const MOST_YIELDS: u32 = 16;
 const SLOW_YIELD: Duration = Duration::from_millis(2);
 const LONGEST_BREAK: Duration = Duration::from_secs(1);
 
+/// A look is made about once in the time of a write to the cache, and all take some twenty microseconds.
+const MOST_LOOKS: u32 = 8;
+const SPINS_PER_LOOK: u32 = 128;
+
 /// How late a timed wait may end. On Windows it lasts to the next tick of the timer.
 const TICK: Duration = Duration::from_millis(if cfg!(windows) { 16 } else { 0 });
 /// How long one `thread::sleep` lasts within the last tick. On Windows it uses a finer timer than a
@@ -154,6 +158,15 @@ impl Scheduler for Threads {
                 self.stop_yielding(before..now);
             }
             before = now;
+        }
+    }
+
+    fn spin_until(&self, is_ready: &dyn Fn() -> bool) {
+        for _ in 0..if *CORES > 1 { MOST_LOOKS } else { 0 } {
+            if is_ready() {
+                return;
+            }
+            (0..SPINS_PER_LOOK).for_each(|_| hint::spin_loop());
         }
     }
 
