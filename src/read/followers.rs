@@ -1,9 +1,10 @@
 //! Threads that wait for the durable end only to read on. However many there are, a committer wakes
-//! one, the *lookout*, and that wakes the rest.
+//! one, the *lookout*, and that wakes the rest. While commits keep coming, the lookout naps between
+//! its looks, and committers wake nobody.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::error::Result;
@@ -15,17 +16,27 @@ use crate::runtime::{ANY_CHANGE, Moment, Waiters};
 /// Between two calls of the lookout lies this much time for each other follower, so that waking them
 /// takes a bounded share of the processor.
 const TIME_EACH: Duration = Duration::from_micros(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// Few followers nap too, as long as several rounds pass in this time. If not, rounds are slow or
+/// the committer waits for the followers, and the next so many calls come at once.
+const SHORTEST_NAP: Duration = Duration::from_micros(250);
+const PROMPT_CALLS: u32 = 256;
 
 pub struct Followers {
     progress: Arc<Progress>,
     has_lookout: AtomicBool,
     /// Where the others wait.
     queue: Arc<Waiters>,
-    /// Two hints, which order nothing: how many threads are waiting, and when the lookout may next
-    /// wake them, in microseconds.
+    /// How many threads are waiting. It orders nothing.
     count: AtomicU32,
-    next_call: AtomicU64,
+    pace: parking_lot::Mutex<Pace>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Pace {
+    next_call: Moment,
+    /// How many more calls come without the shortest nap.
+    prompt: u32,
 }
 
 enum Turn {
@@ -41,7 +52,7 @@ impl Followers {
             has_lookout: AtomicBool::new(false),
             queue: progress.new_queue(),
             count: AtomicU32::new(0),
-            next_call: AtomicU64::new(0),
+            pace: Default::default(),
         }
     }
 
@@ -84,20 +95,22 @@ impl Followers {
 
     fn look_out(&self, seen: Lsn, deadline: Option<Moment>) {
         let clock = &self.progress.host.scheduler;
-        let timeout =
-            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(clock.now()));
+        let (Pace { next_call, mut prompt }, rounds) =
+            (*self.pace.lock(), &self.progress.counters.flushes);
+        if clock.now() < next_call {
+            let before = rounds.count();
+            clock.sleep_until(deadline.map_or(next_call, |deadline| deadline.min(next_call)));
+            if prompt == 0 && rounds.count() < before + 2 {
+                prompt = PROMPT_CALLS;
+            }
+        }
+        let timeout = deadline.map_or(Duration::MAX, |end| end.saturating_sub(clock.now()));
         // Each follower looks at the outcome for itself.
         let _ = self.progress.wait(seen.plus(1), timeout);
-        let others = self.count.load(Relaxed) - 1;
-        if others > 0 {
-            let due = Duration::from_micros(self.next_call.load(Relaxed));
-            let due = deadline.map_or(due, |deadline| deadline.min(due));
-            if clock.now() < due {
-                clock.sleep_until(due);
-            }
-            let next = clock.now() + (TIME_EACH * others).min(LONGEST_PAUSE);
-            self.next_call.store(next.as_micros() as u64, Relaxed);
-        }
+
+        let shortest = if prompt == 0 { SHORTEST_NAP } else { Duration::ZERO };
+        let nap = (TIME_EACH * (self.count.load(Relaxed) - 1)).clamp(shortest, LONGEST_NAP);
+        *self.pace.lock() = Pace { next_call: clock.now() + nap, prompt: prompt.saturating_sub(1) };
         self.has_lookout.store(false, Release);
         self.queue.wake_all();
     }
