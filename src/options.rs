@@ -104,7 +104,8 @@ impl Options {
     ///
     /// A file takes `segment_size + page_size`, and the limit must allow two. An append that might
     /// not fit even after a checkpoint, being larger than all segments but one, is
-    /// [`TooLarge`](ErrorKind::TooLarge).
+    /// [`TooLarge`](ErrorKind::TooLarge). Padding for [overlapping rounds](CommitDelay::Adaptive)
+    /// takes at most an eighth of it.
     pub fn max_size(mut self, bytes: u64) -> Options {
         self.settings.max_size = bytes;
         self

@@ -180,6 +180,9 @@ impl Wal {
     /// Like [`flush`](Self::flush) without the sync: the records survive a crash of the process,
     /// but not of the machine.
     ///
+    /// If it is called often, [`DirectIo::Auto`](crate::DirectIo::Auto) writes through the page cache,
+    /// and it waits for the device only at the end of a segment.
+    ///
     /// # Errors
     /// Those of [`flush`](Self::flush).
     pub fn write_out(&self, lsn: Lsn) -> Result<()> {

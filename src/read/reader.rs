@@ -133,7 +133,8 @@ impl Reader {
     /// Blocks until there is more to read, and tells whether that was within `timeout`.
     ///
     /// What came may be only padding, so [`next_record`](Self::next_record) can still give `None`.
-    /// A reader from `replay` reads on past its original end after this.
+    /// A reader from `replay` reads on past its original end after this. While commits come in quick
+    /// succession, it returns for several at once, up to 2 ms late.
     ///
     /// # Errors
     /// - [`Closed`](ErrorKind::Closed) or [`Poisoned`](ErrorKind::Poisoned) if nothing more can come.
