@@ -193,7 +193,7 @@ REMOVALS = [
         "&& self.head().since(lsn) <= self.size()",
     ),
     Removal(
-        "cache-only-for-what-is-not-written-direct",
+        "cache-not-beside-direct-writes",
         "store/segments.rs",
         "_ if self.is_direct() => self.direct_from.get(),",
     ),
