@@ -181,7 +181,8 @@ impl Wal {
     /// but not of the machine.
     ///
     /// If it is called often, [`DirectIo::Auto`](crate::DirectIo::Auto) writes through the page cache,
-    /// and it waits for the device only at the end of a segment.
+    /// unless flushes are padded. It then waits for the device only at the end of a segment, or
+    /// behind one of the real syncs that a weak method gets now and then.
     ///
     /// # Errors
     /// Those of [`flush`](Self::flush).
@@ -196,12 +197,15 @@ impl Wal {
         self.parts.progress.first()
     }
 
-    /// Everything below this position is durable.
+    /// Everything below this position is durable. Like the log's end, it may lie behind padding.
     pub fn durable_end(&self) -> Lsn {
         self.parts.progress.durable()
     }
 
     /// Everything appended so far lies below this position.
+    ///
+    /// The log may end in padding, so this can be past the last record's end. To go through the
+    /// records, use a [`Reader`].
     pub fn end_lsn(&self) -> Lsn {
         self.parts.progress.head()
     }
@@ -312,11 +316,12 @@ impl Wal {
     /// Replaces the content of `data` with the record at `lsn`, flushed or not, and gives its end.
     ///
     /// Many threads can call it at once. A recent record is copied from the ring, with no system
-    /// call, and an older one of up to 1 MiB is read through the page cache.
+    /// call, and an older one of up to 1 MiB is read through the page cache, except under
+    /// [`DirectIo::Always`](crate::DirectIo::Always) or in a segment that is being written direct.
     ///
     /// # Errors
-    /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] at the end of the log. `data` is
-    /// then unchanged.
+    /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] at the end of the log, or at
+    /// padding that reaches there. `data` is then unchanged.
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
         self.parts()?.lookup.read_at(lsn, data)
     }

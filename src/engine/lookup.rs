@@ -117,7 +117,9 @@ impl Lookup {
             if start < last && last < self.progress.head() {
                 // The last record is taken to be no longer than twice the others.
                 let guess = (2 * last.since(start) / (count as u64 - 1)).min(NEIGHBOURS);
-                self.shortcut.fetch(start..last.plus(guess), &mut span);
+                if self.shortcut.fetch(start..last.plus(guess), &mut span) {
+                    self.flusher.note_slow_read(last);
+                }
             }
             for &index in rest.split_off(..count).expect("counted") {
                 match self.shortcut.find(lsns[index], &span) {

@@ -74,7 +74,7 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
         Supply::new(segments, spares.clone(), counters.clone(), (&control, &listing), max_files)?;
     let wanted = control.layout.segment_of(verdict.end).next();
     let Prepared { highest, shortage } =
-        supply.prepare(wanted, wanted, Fill::Zeros(Fill::LARGE_PIECE), &mut || {})?;
+        supply.prepare(wanted, wanted, Fill::Zeros, &mut || false)?;
     if let Some((error, _)) = shortage.filter(|(error, _)| error.kind() != ErrorKind::Full) {
         return Err(error);
     }

@@ -68,7 +68,7 @@ impl Calls {
         let place = self.blocks_of(bytes);
         let handle = segment.through.as_mut().filter(|_| is_sole).unwrap_or(&mut segment.plain);
         let clock = &self.progress.host.scheduler;
-        let began = (!self.segments.is_caching(bytes.end)).then(|| clock.now());
+        let began = (!self.segments.is_past_direct_writes(bytes.end)).then(|| clock.now());
         let written = self.segments.write_at(handle, blocks, place.start);
         written.map_err(|error| error.at(bytes.start))?;
         let is_slow = began.is_some_and(|began| clock.now() - began >= SLOW_ROUND);

@@ -1,5 +1,6 @@
 //! The open segment, and the channels to it. It does what it is told, and decides nothing.
 
+use std::io;
 use std::sync::Arc;
 
 use super::calls::Calls;
@@ -13,7 +14,7 @@ use crate::ring::Drain;
 use crate::space::{Files, Segment};
 use crate::store::{Handle, Segments};
 use crate::sync::SyncMethod;
-use crate::vfs::{AlignedBuf, File};
+use crate::vfs::AlignedBuf;
 
 pub struct Device {
     pub calls: Arc<Calls>,
@@ -92,12 +93,15 @@ impl Device {
         self.files.close();
     }
 
-    /// New handles to the open segment, provided that its name still leads to the same file.
+    /// New handles to the open segment, provided that its name still leads to the same file. A
+    /// file system that cannot tell goes by names, here as everywhere.
     fn open_again(&self, direct: bool) -> Option<Segment> {
         let open = &self.segment.as_ref()?.plain;
         let again = self.files.open(open.number, direct).ok()?;
-        let id = |file: &dyn File| file.identify().ok().map(|identity| identity.id);
-        let is_same = |handle: &Handle| id(&*handle.file) == id(&*open.file);
+        let is_same = |handle: &Handle| match (handle.file.identify(), open.file.identify()) {
+            (Ok(new), Ok(old)) => new.id == old.id,
+            (Err(error), _) | (_, Err(error)) => error.kind() == io::ErrorKind::Unsupported,
+        };
         (is_same(&again.plain) && again.through.iter().all(is_same)).then_some(again)
     }
 

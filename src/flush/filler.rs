@@ -100,10 +100,11 @@ impl Filler {
         }
     }
 
-    /// Pads the log to the end of a block, and gives that. It is never needed, so it is not done past
+    /// Pads the log to the end of a block, or of a larger pad unit, and gives that. It is never needed, so it is not done past
     /// `bound`, or once the log is closing.
     pub fn pad_block(&self, bound: Lsn) -> Option<Lsn> {
-        let end = |head| match end_of_padding(head, self.ring.block) {
+        let unit = self.ring.block.max(self.epoch.pad_unit);
+        let end = |head| match end_of_padding(head, unit) {
             _ if self.progress.check_accepting().is_err() => Err(Refusal::Closed),
             end if end > bound => Err(Refusal::OutOfBounds(end)),
             end => Ok(end),

@@ -2,6 +2,7 @@
 //! and reports each to `Progress`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::caching::Caching;
 use super::channel::{Channel, Idle};
@@ -85,7 +86,12 @@ impl Output {
         self.reach(Goal::Write(end)).map(|()| self.note_batch_end(end))
     }
 
-    /// The same, and takes all that is written through the sync method.
+    pub fn begin_round(&mut self, end: Lsn) {
+        assert!(end.offset_in(self.pad_unit) == 0, "a padded log is acknowledged in whole units");
+        self.caching.rounds += 1;
+    }
+
+    /// Writes up to such an end, and takes all that is written through the sync method.
     pub fn sync(&mut self, end: Lsn) -> Result<()> {
         self.flights.wait_for(Which::All)?;
         self.shed_channels();
@@ -137,11 +143,14 @@ impl Output {
     /// Whether the log has chosen to write the open segment through the page cache.
     pub fn is_caching(&self) -> bool {
         let end = self.tail.segment.map(|number| self.planner.layout.end_of(number));
-        end.is_some_and(|end| self.device.calls.segments.is_caching(end))
+        end.is_some_and(|end| self.device.calls.segments.is_past_direct_writes(end))
     }
 
-    /// Goes over to the page cache if the load calls for that.
-    pub fn adapt(&mut self) -> Result<()> {
+    /// Goes over to the page cache if the load calls for that. It takes over the count of `slow_reads`.
+    pub fn adapt(&mut self, slow_reads: &AtomicU64) -> Result<()> {
+        if slow_reads.load(Relaxed) > 0 {
+            self.caching.slow_reads += slow_reads.swap(0, Relaxed);
+        }
         // Where the system caches more than a block, it could write back its neighbours' old bytes.
         if self.device.calls.segments.caches_blocks && self.tail.segment.is_some() {
             self.use_cache_if_wished()?;

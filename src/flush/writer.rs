@@ -85,7 +85,7 @@ impl Writer {
     pub fn sync_until(&self, end: Lsn, may_overlap: bool) -> Result<Lsn> {
         let (mut pauses, mut departure) = (0, None);
         let mut round = |output: &mut Output| {
-            output.caching.rounds += 1;
+            output.begin_round(end);
             // Through the cache, the sync leaves the baton so that `write_out` can go on.
             if may_overlap || output.is_caching() {
                 departure = output.depart(end, may_overlap)?;
@@ -143,7 +143,8 @@ impl Writer {
     /// Takes note of a read that ended at `end` and had to go to the device. After a few in the open
     /// segment, that is written through the cache, so that it can be read that way too.
     pub fn note_slow_read(&self, end: Lsn) {
-        if !self.calls.segments.may_choose_cache() || self.calls.segments.is_caching(end) {
+        if !self.calls.segments.may_choose_cache() || self.calls.segments.is_past_direct_writes(end)
+        {
             return;
         }
         self.slow_reads.fetch_add(1, Relaxed);
@@ -153,7 +154,7 @@ impl Writer {
                 if self.progress.check_accepting().is_err() {
                     return Ok(());
                 }
-                output.enter_first().and_then(|()| self.adapt(output))
+                output.enter_first().and_then(|()| output.adapt(&self.slow_reads))
             });
         }
     }
@@ -267,15 +268,8 @@ impl Writer {
                 return Ok(None);
             }
             self.custody.check_when_due()?;
-            self.adapt(output)?;
+            output.adapt(&self.slow_reads)?;
             work(output).map(Some)
         })
-    }
-
-    fn adapt(&self, output: &mut Output) -> Result<()> {
-        if self.slow_reads.load(Relaxed) > 0 {
-            output.caching.slow_reads += self.slow_reads.swap(0, Relaxed);
-        }
-        output.adapt()
     }
 }

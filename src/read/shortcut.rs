@@ -71,7 +71,7 @@ impl Shortcut {
         let mut fetch_until = |end: Lsn| {
             let (from, len) = (data.len() - old, end.since(lsn) as usize);
             if from < len {
-                data.try_reserve(len - from).ok()?;
+                data.try_reserve_exact(len - from).ok()?;
                 data.resize(old + len, 0);
                 self.copy(lsn.plus(from as u64), &mut data[old + from..]).then_some(())?;
             }
@@ -95,23 +95,26 @@ impl Shortcut {
     }
 
     /// Fetches as much of `range` as there is, which is at most `MOST_BYTES` long. Where it is not in
-    /// memory, this reads the files, once. If that fails, `span` is empty.
-    pub fn fetch(&self, range: Range<Lsn>, span: &mut Span) {
+    /// memory, this reads the files, once, and says so. If that fails, `span` is empty.
+    pub fn fetch(&self, range: Range<Lsn>, span: &mut Span) -> bool {
         let block = self.source.files.block;
         let start = range.start.align_down(block);
         let end = range.end.min(self.complete_end(range.end));
         let size = end.align_up(block).since(start) as usize;
         span.range = Range::default();
         if span.buffer.len() < size {
-            let Ok(larger) = AlignedBuf::inheritable(size, block) else { return };
+            let Ok(larger) = AlignedBuf::inheritable(size, block) else { return false };
             span.buffer = larger;
         }
         let buffer = &mut span.buffer[..size];
-        if self.copy(start, &mut buffer[..end.since(start) as usize])
-            || end <= self.progress.written() && self.source.read(start, buffer).is_ok()
-        {
+        let is_in_memory = self.copy(start, &mut buffer[..end.since(start) as usize]);
+        let has_read = !is_in_memory
+            && end <= self.progress.written()
+            && self.source.read(start, buffer).is_ok();
+        if is_in_memory || has_read {
             span.range = start..end;
         }
+        has_read
     }
 
     /// The payload of the record at `lsn`, if all of that is in `span`.

@@ -111,9 +111,10 @@ impl Space {
         std::mem::replace(demand, Demand { last_request: demand.last_request, ..Demand::default() })
     }
 
-    /// Whether an append has begun to wait since then.
-    pub fn is_awaited(&self) -> bool {
-        self.requests.lock().demand.is_awaited
+    /// Whether, since then, an append has begun to wait or a look at the files has fallen due.
+    pub fn has_urgent_demand(&self) -> bool {
+        let demand = self.requests.lock().demand;
+        demand.is_awaited || demand.wants_check
     }
 
     pub fn admit_until(&self, prepared: Lsn) {

@@ -130,26 +130,28 @@ impl Keeper {
             (false, true) => (self.ahead * 2).min(reserve(layout)),
             (false, false) => (self.ahead - 1).max(1),
         };
-        match bytes > flushes * LARGE_FLUSH {
-            true => Fill::Allocate,
-            false if demand.is_awaited => Fill::Zeros(Fill::LARGE_PIECE),
-            false => Fill::Zeros(Fill::SMALL_PIECE),
-        }
+        if bytes > flushes * LARGE_FLUSH { Fill::Allocate } else { Fill::Zeros }
     }
 }
 
-/// What to do between two writes of zeros. A commit's sync has to flush those too, so while there are
-/// commits, and no append waits for the segment, they are spread over many.
-fn giving_way(progress: &Progress, space: &Space, demand: Demand) -> impl FnMut() {
-    let (clock, rounds) = (&progress.host.scheduler, progress.counters.flushes.count());
-    let mut began = clock.now();
+/// A commit's sync has to flush the zeros too. So while commits go on, and nothing else is wanted of
+/// the keeper, they are spread over many.
+fn giving_way(progress: &Progress, space: &Space, demand: Demand) -> impl FnMut() -> bool {
+    let (clock, flushes) = (&progress.host.scheduler, &progress.counters.flushes);
+    let (mut rounds, mut began, mut busy_until) = (flushes.count(), clock.now(), Moment::ZERO);
     move || {
-        let is_urgent = demand.is_awaited || space.is_awaited() || progress.is(Fate::Closing);
-        if !is_urgent && progress.counters.flushes.count() > rounds {
-            let now = clock.now();
+        let now = clock.now();
+        if std::mem::replace(&mut rounds, flushes.count()) < rounds {
+            busy_until = now + 2 * LONGEST_REST;
+        }
+        let is_urgent =
+            demand.is_awaited || space.has_urgent_demand() || progress.is(Fate::Closing);
+        let gives_way = now < busy_until && !is_urgent;
+        if gives_way {
             clock.sleep_until(now + ((now - began) * REST_FACTOR).min(LONGEST_REST));
         }
         began = clock.now();
+        gives_way
     }
 }
 

@@ -17,23 +17,22 @@ use crate::stats::Counters;
 use crate::store::{Handle, Listing, Segments};
 use crate::vfs::{AlignedBuf, OpenMode, SyncKind, is_out_of_descriptors};
 
+/// How many zeros go into one write, and into a small one. No block is larger than that.
+const ZERO_PIECE: u64 = 256 << 10;
+const SMALL_PIECE: u64 = 64 << 10;
+
 /// How a new file gets its space.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fill {
     /// Zeros are written to the whole file, so that no later sync has to commit the file system's
-    /// journal. One write has this many.
-    Zeros(u64),
+    /// journal.
+    Zeros,
     /// The space is only reserved. Where flushes are large, zeros would double the bytes written.
     Allocate,
 }
 
-impl Fill {
-    pub const LARGE_PIECE: u64 = 256 << 10;
-    /// Beside commits, whose syncs have to flush it too. No block is larger.
-    pub const SMALL_PIECE: u64 = 64 << 10;
-}
-
-type Filling<'a> = (Fill, &'a mut dyn FnMut());
+/// Called before each write of zeros. It may rest, and tells whether to keep that write small.
+pub type GiveWay<'a> = &'a mut dyn FnMut() -> bool;
 
 pub struct Supply {
     segments: Arc<Segments>,
@@ -97,13 +96,12 @@ impl Supply {
 
     /// Prepares segments up to `wanted`. If it runs short, it gives back those past `keep`, so that
     /// one refused append does not leave the disk full. An error must poison the log.
-    /// `give_way` is called after each write of zeros.
     pub fn prepare(
         &mut self,
         wanted: SegmentNo,
         keep: SegmentNo,
         fill: Fill,
-        give_way: &mut dyn FnMut(),
+        give_way: GiveWay<'_>,
     ) -> Result<Prepared> {
         let (before, layout) = (self.highest, self.segments.layout);
         let mut shortage = self.own_inherited()?.map(|error| (error, self.usable_end()));
@@ -211,7 +209,12 @@ impl Supply {
         dir.remove(&spare.file_name()).map(|()| false)
     }
 
-    fn complete(&mut self, mut handle: Handle, recycled: bool, fill: Filling<'_>) -> Result<()> {
+    fn complete(
+        &mut self,
+        mut handle: Handle,
+        recycled: bool,
+        fill: (Fill, GiveWay<'_>),
+    ) -> Result<()> {
         if recycled {
             self.own_blocks(&handle)?;
         } else {
@@ -225,22 +228,24 @@ impl Supply {
 }
 
 /// Brings a new file to its full size.
-fn grow(segments: &Segments, handle: &mut Handle, (fill, give_way): Filling<'_>) -> Result<()> {
+fn grow(
+    segments: &Segments,
+    handle: &mut Handle,
+    (fill, give_way): (Fill, GiveWay<'_>),
+) -> Result<()> {
     let size = segments.layout.file_size();
-    let allocated = handle.file.allocate(size);
-    let piece = match (allocated.context("allocate a segment", &segments.path(handle.number)), fill)
-    {
-        (Ok(()), Fill::Allocate) => return Ok(()),
-        (Err(error), _) if error.kind() != ErrorKind::Unsupported => return Err(error),
-        (_, Fill::Zeros(piece)) => piece,
-        (_, Fill::Allocate) => Fill::LARGE_PIECE,
-    };
-    let zeros = AlignedBuf::new(piece.min(size) as usize, segments.block)?;
-    (0..size).step_by(zeros.len()).try_for_each(|offset| {
-        segments.write_at(handle, [&zeros[..piece.min(size - offset) as usize]], offset)?;
-        give_way();
-        Ok(())
-    })
+    match handle.file.allocate(size).context("allocate a segment", &segments.path(handle.number)) {
+        Ok(()) if fill == Fill::Allocate => return Ok(()),
+        Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+        _ => {}
+    }
+    let (zeros, mut offset) = (AlignedBuf::new(ZERO_PIECE.min(size) as usize, segments.block)?, 0);
+    while offset < size {
+        let len = (if give_way() { SMALL_PIECE } else { ZERO_PIECE }).min(size - offset);
+        segments.write_at(handle, [&zeros[..len as usize]], offset)?;
+        offset += len;
+    }
+    Ok(())
 }
 
 /// Writes the header page and makes the whole file durable.

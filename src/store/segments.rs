@@ -104,8 +104,9 @@ impl Segments {
         self.policy == DirectIo::Auto && self.is_direct()
     }
 
-    /// Whether it has, or has finished the segment, for the bytes just before `end`.
-    pub fn is_caching(&self, end: Lsn) -> bool {
+    /// Whether the bytes just before `end` are in a segment that is finished, or that the log has
+    /// chosen to write through the cache.
+    pub fn is_past_direct_writes(&self, end: Lsn) -> bool {
         end <= self.direct_from.get()
     }
 

@@ -111,6 +111,10 @@ pub trait File: Send + Sync {
     fn allocate(&self, size: u64) -> io::Result<()>;
 
     /// Syncs the file, whichever handle wrote to it.
+    ///
+    /// On Linux several handles to a file may be synced at once, and a write that was lost must fail
+    /// the next sync of each. If that cannot be had, use a [`SyncMethod`](crate::SyncMethod) that is
+    /// not `concurrent`, or [`CommitDelay::None`](crate::CommitDelay::None).
     fn sync(&self, kind: SyncKind) -> io::Result<()>;
 
     /// Tells which file this is, as [`Vfs::identify`] would. By default that is

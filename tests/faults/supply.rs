@@ -1,5 +1,7 @@
 //! The supply of segments: spares, leftovers, and running out of space or descriptors.
 
+use std::sync::{Arc, Mutex};
+
 use pagewal::ErrorKind::{Full, Io, Poisoned};
 use pagewal::Wal;
 use pagewal::sim::{Fault, Op};
@@ -200,4 +202,32 @@ fn spares_take_at_most_128_mib_unless_one_is_larger() {
         assert_fails(rig.open().append(b""), Full, &["used up its LSNs"]);
         assert_eq!(rig.segments().len(), kept);
     }
+}
+
+#[test]
+fn zeros_go_in_small_pieces_only_while_commits_go_on() {
+    const SIZE: usize = 8 << 20;
+    let rig = Rig::new().with(|options| options.segment_size(SIZE as u64).buffer_size(1 << 20));
+    let (wal, pieces) = (Arc::new(rig.open()), Arc::new(Mutex::new(Vec::new())));
+    // The keeper runs only when time passes, and then finds that commits are small.
+    rig.disk.set_overlap(0.0);
+    commit_many(&wal, SIZE / (16 * KIB) + 1, 16 * KIB);
+    let (log, seen) = (Arc::downgrade(&wal), pieces.clone());
+    rig.disk.on_call(move |call| {
+        let Op::Write { len, .. } = call.op else { return None };
+        if call.path.ends_with(segment(3)) && len >= 64 * KIB {
+            let mut seen = seen.lock().unwrap();
+            seen.push(len / KIB);
+            // One commit comes during the filling.
+            if let (2, Some(wal)) = (seen.len(), log.upgrade()) {
+                drop(wal.flush_async(wal.append(b"record").unwrap().lsn));
+            }
+        }
+        None
+    });
+    rig.disk.set_overlap(1.0);
+    rig.idle();
+    let pieces = pieces.lock().unwrap();
+    let count = |size| pieces.iter().filter(|&&len| len == size).count();
+    assert!((1..20).contains(&count(64)) && count(256) > 25, "{pieces:?}");
 }

@@ -103,6 +103,14 @@ fn older_records_take_one_read_through_the_cache_unless_direct_io_is_required() 
 }
 
 #[test]
+fn a_small_record_does_not_double_a_large_buffer() {
+    let (_dir, wal) = new_log();
+    let mut data = vec![0; 4 << 20];
+    wal.read_at(wal.append(b"small").unwrap().lsn, &mut data).unwrap();
+    assert!(data == b"small" && data.capacity() < 5 << 20, "{}", data.capacity());
+}
+
+#[test]
 fn neighbours_share_a_read_and_strangers_do_not() {
     let (dir, reads) = (temp_dir(), Reads::default());
     let options = || Options::new().segment_size(4 << 20);

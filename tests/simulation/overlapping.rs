@@ -18,6 +18,7 @@ use testkit::ledger::Ledger;
 use testkit::ledger::event::Event;
 use testkit::ledger::record::{Id, MIN_LEN};
 use testkit::support::is_segment;
+use testkit::tap::{self, Tap};
 
 use crate::runner::number_from_env;
 
@@ -128,13 +129,23 @@ fn options(disk: &SimDisk, rng: &mut Rng) -> Options {
     let methods =
         Method::available().iter().filter(|method| method.guarantee() == Guarantee::PowerLoss);
     let methods = Vec::from_iter(methods);
-    Options::new()
-        .vfs(disk.clone())
+    // A pad unit that is larger than a block, as with large memory pages.
+    let large_pages = Tap::new(|_, call| {
+        if let tap::Call::Blocks(blocks) = call {
+            blocks.physical = 8 << 10;
+        }
+        Ok(())
+    });
+    let options = match rng.u8(..3) {
+        0 => Options::new().vfs(large_pages.on(disk.clone())),
+        _ => Options::new().vfs(disk.clone()),
+    };
+    options
         .segment_size(256 << 10)
         .buffer_size(16 << 10 << rng.u8(..4))
         .sync_method(*methods[usize::from(rng.u8(..methods.len() as u8))])
         .direct_io(if rng.u8(..4) == 0 { DirectIo::Never } else { DirectIo::Auto })
-        .pad_flushes(rng.u8(..5) == 0)
+        .pad_flushes(rng.u8(..4) == 0)
 }
 
 /// Crashes one log again and again, and gives how many calls overlapped another.
@@ -175,6 +186,7 @@ fn run(seed: u64, lives: u64) -> u64 {
         });
         for error in errors {
             assert!(matches!(error.kind(), ErrorKind::Poisoned | ErrorKind::Io), "{error}");
+            assert!(!error.to_string().contains("panicked"), "{error}");
         }
         wal.close().unwrap_err();
         if fault == Fault::Io && rng.bool() {
