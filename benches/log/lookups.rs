@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use pagewal::{Lsn, Wal};
+use pagewal::{DirectIo, Lsn, Options, Wal};
 
 use crate::cache::evict;
 use crate::harness::{Outcome, Turn, contender, random_bytes, scratch};
@@ -20,8 +20,8 @@ fn neighbours(title: &str) {
     let wal = Wal::open(&dir).expect("open");
     let lsns = Vec::from_iter((0..400_000).map(|_| wal.append(&record).expect("append").lsn));
     wal.close().expect("close");
-    let cold = |read: &dyn Fn(&Wal, &[Lsn])| {
-        let wal = Wal::open(&dir).expect("open");
+    let cold = |direct_io, read: &dyn Fn(&Wal, &[Lsn])| {
+        let wal = Options::new().direct_io(direct_io).open(&dir).expect("open");
         evict(dir.path());
         // Far from the tail, which opening has read.
         let chosen = &lsns[fastrand::usize(..lsns.len() / 2)..][..NEIGHBOURS];
@@ -43,8 +43,9 @@ fn neighbours(title: &str) {
         assert_eq!(right, chosen.len());
     };
     let contenders = vec![
-        contender("read_at for each", || cold(&one_by_one)),
-        contender("read_many", || cold(&together)),
+        contender("read_at for each", || cold(DirectIo::Auto, &one_by_one)),
+        contender("read_many", || cold(DirectIo::Auto, &together)),
+        contender("read_at for each, with no cache", || cold(DirectIo::Always, &one_by_one)),
     ];
     Outcome::of(41, contenders).print(title, 0);
 }
