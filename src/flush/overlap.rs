@@ -14,8 +14,11 @@ pub const MOST_ROUNDS: usize = 8;
 pub const SLOW_ROUND: Duration = Duration::from_micros(500);
 /// Overlapping starts once this many of the last eight rounds have left someone waiting.
 const LATE_ROUNDS: u32 = 4;
-/// It is judged after this many rounds, and ends after this many in a row that had no company.
-const WINDOW: u32 = 16;
+/// It ends once half of this many rounds with company have gained nothing. That is well more than a
+/// segment switch holds up.
+const WINDOW: u32 = 64;
+/// And after this many in a row that had no company.
+const LONELY: u32 = 16;
 /// It also ends after this many, to see how rounds now fare alone.
 const SPELL: u32 = 4096;
 const LONGEST_PAUSE: u32 = 1 << 14;
@@ -92,7 +95,7 @@ impl Overlap {
                 if spell.useless >= WINDOW / 2 {
                     self.state = State::Off { late: 0, pause: self.next_pause };
                     self.next_pause = (self.next_pause * 4).min(LONGEST_PAUSE);
-                } else if spell.lonely >= WINDOW || spell.rounds >= SPELL {
+                } else if spell.lonely >= LONELY || spell.rounds >= SPELL {
                     *self = Overlap::new(true);
                 }
             }
@@ -146,11 +149,25 @@ mod tests {
     #[test]
     fn a_spell_ends_when_nobody_or_nothing_gains_and_a_serial_device_is_tried_ever_more_rarely() {
         let mut overlap = Overlap::new(true);
-        for (wait, round, spell) in
-            [(4, ALONE, 16), (4, QUEUED, 8), (68, QUEUED, 8), (260, SHARED, 4096), (4, ALONE, 16)]
-        {
+        for (wait, round, spell) in [
+            (4, ALONE, 16),
+            (4, QUEUED, 32),
+            (260, QUEUED, 32),
+            (1028, SHARED, 4096),
+            (4, ALONE, 16),
+        ] {
             assert_eq!(flips_after(&mut overlap, LATE, TYPICAL), Some(wait));
             assert_eq!(flips_after(&mut overlap, round, TYPICAL), Some(spell));
+        }
+    }
+
+    #[test]
+    fn a_few_slow_rounds_now_and_then_end_no_spell() {
+        let mut overlap = Overlap::new(true);
+        flips_after(&mut overlap, LATE, TYPICAL);
+        for number in 0..1000 {
+            overlap.note_end(if number % 100 < 16 { &QUEUED } else { &SHARED }, || TYPICAL);
+            assert!(overlap.is_on(), "{number}");
         }
     }
 

@@ -118,13 +118,13 @@ impl Pacer {
         // The wait paid if all the expected committers came, and the commit rate was higher than it
         // would have been without waiting: `covered / with_wait > before / sync`.
         let has_paid = |before| covered >= expected && sync * covered > with_wait * before;
-        // But if, at the pace of those arrivals, gathering the whole crowd takes much longer than a
+        // But if, at the pace of those arrivals, gathering the whole crowd takes longer than a
         // sync, the processor is the limit and not the disk. It must not rest while all wait for one.
         // The quickest sync counts, since a busy processor also holds up leaders.
         let quickest = self.recent.into_iter().fold(sync, Duration::min);
         let is_brisk = |before| {
             with_wait.saturating_sub(sync) * expected
-                <= quickest * covered.saturating_sub(before) * 7 / 4
+                <= quickest * covered.saturating_sub(before) * 5 / 4
         };
         match self.held.take() {
             Some(before) if has_paid(before) && is_brisk(before) => {
@@ -184,7 +184,7 @@ mod tests {
     fn waiting_goes_on_only_if_the_crowd_came_briskly_and_raised_the_rate() {
         // Of 8 who are expected: how many were there, how many came in all, and after how long.
         for (before, covered, wait, pays) in
-            [(4, 8, 80, true), (4, 7, 10, false), (7, 8, 20, false), (1, 8, 200, false)]
+            [(4, 8, 60, true), (4, 7, 10, false), (7, 8, 20, false), (1, 8, 200, false)]
         {
             let mut pacer = warmed_up(8);
             assert!(pacer.hold_until(before, micros(1001)).is_some());
