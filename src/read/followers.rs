@@ -18,9 +18,9 @@ use crate::runtime::{ANY_CHANGE, Moment, Waiters};
 const TIME_EACH: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 /// Few followers nap too, as long as several rounds pass in this time. If not, rounds are slow or
-/// the committer waits for the followers, and the next so many calls come at once.
+/// the committer waits for the followers, and calls come at once: twice as many each time, up to a limit.
 const SHORTEST_NAP: Duration = Duration::from_micros(250);
-const PROMPT_CALLS: u32 = 256;
+const MOST_PROMPT_CALLS: u32 = 256;
 
 pub struct Followers {
     progress: Arc<Progress>,
@@ -37,6 +37,8 @@ struct Pace {
     next_call: Moment,
     /// How many more calls come without the shortest nap.
     prompt: u32,
+    /// How many did last time. Zero once a nap has paid.
+    last_prompt: u32,
 }
 
 enum Turn {
@@ -95,13 +97,15 @@ impl Followers {
 
     fn look_out(&self, seen: Lsn, deadline: Option<Moment>) {
         let clock = &self.progress.host.scheduler;
-        let (Pace { next_call, mut prompt }, rounds) =
+        let (Pace { next_call, mut prompt, mut last_prompt }, rounds) =
             (*self.pace.lock(), &self.progress.counters.flushes);
         if clock.now() < next_call {
             let before = rounds.count();
             clock.sleep_until(deadline.map_or(next_call, |deadline| deadline.min(next_call)));
-            if prompt == 0 && rounds.count() < before + 2 {
-                prompt = PROMPT_CALLS;
+            if prompt == 0 {
+                let has_paid = rounds.count() >= before + 2;
+                prompt = if has_paid { 0 } else { (2 * last_prompt).clamp(1, MOST_PROMPT_CALLS) };
+                last_prompt = prompt;
             }
         }
         let timeout = deadline.map_or(Duration::MAX, |end| end.saturating_sub(clock.now()));
@@ -110,7 +114,8 @@ impl Followers {
 
         let shortest = if prompt == 0 { SHORTEST_NAP } else { Duration::ZERO };
         let nap = (TIME_EACH * (self.count.load(Relaxed) - 1)).clamp(shortest, LONGEST_NAP);
-        *self.pace.lock() = Pace { next_call: clock.now() + nap, prompt: prompt.saturating_sub(1) };
+        *self.pace.lock() =
+            Pace { next_call: clock.now() + nap, prompt: prompt.saturating_sub(1), last_prompt };
         self.has_lookout.store(false, Release);
         self.queue.wake_all();
     }
