@@ -1,7 +1,7 @@
 //! Whether a segment is better written through the page cache. Pure policy: it affects speed only.
 //!
-//! A direct write waits for the device, which costs `write_out` some fifty times what the cache does,
-//! and it keeps readers from using the cache. A commit gains only about a tenth by it.
+//! A direct write waits for the device, which makes `write_out` ten times slower or more, and it
+//! keeps readers from using the cache. A commit gains only a few percent by it.
 
 /// This many calls make a load.
 const ENOUGH: u64 = 4;
