@@ -182,7 +182,7 @@ impl Wal {
     ///
     /// If it is called often, [`DirectIo::Auto`](crate::DirectIo::Auto) writes through the page cache,
     /// unless flushes are padded. It then waits for the device only at the end of a segment, or
-    /// behind one of the real syncs that a weak method gets now and then.
+    /// behind one of the real syncs that a weak method gets now and then; on btrfs, behind any sync.
     ///
     /// # Errors
     /// Those of [`flush`](Self::flush).

@@ -68,7 +68,7 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     let flusher = Arc::new(Flusher::new(
         (&progress, &writer, &filler),
         (&space, settings.max_size),
-        Group::new(settings.commit_delay, method.concurrent()),
+        Group::new(settings.commit_delay, method.concurrent() && segments.syncs_beside_writes),
         store.dir.path.clone(),
     ));
 

@@ -68,15 +68,15 @@ impl Device {
         self.segment.as_ref().is_some_and(|segment| segment.plain.is_direct())
     }
 
-    /// Writes the rest of the open segment through the page cache, and opens one channel for that.
-    /// No round may be in flight. If the file cannot be opened again, nothing changes.
+    /// Writes the rest of the open segment through the page cache, and opens a channel for its syncs
+    /// if they may run beside writes. No round may be in flight. If the file cannot be opened again, nothing changes.
     pub fn use_cache(&mut self) {
         let Some(segment) = self.open_again(false) else { return };
         let segments = &self.calls.segments;
         segments.end_direct_writes(segments.layout.end_of(segment.plain.number));
         self.segment = Some(segment);
         self.keep_channels(0);
-        self.open_channels(1);
+        self.open_channels(self.calls.segments.syncs_beside_writes.into());
     }
 
     /// Opens channels until there are `count`, or one fails. No round may be in flight, and no

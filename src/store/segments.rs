@@ -42,6 +42,8 @@ pub struct Segments {
     pub block: u64,
     /// Whether the system caches and writes back single blocks, and no larger unit.
     pub caches_blocks: bool,
+    /// Whether a segment may be written while it is being synced.
+    pub syncs_beside_writes: bool,
     policy: DirectIo,
     fallback: OnceLock<String>,
     /// The writer makes no more direct writes below this, the end of a segment.
@@ -74,6 +76,7 @@ impl Segments {
             layout,
             block,
             caches_blocks: blocks.physical <= block,
+            syncs_beside_writes: blocks.syncs_beside_writes,
             policy,
             fallback: OnceLock::new(),
             direct_from: AtomicLsn::new(Lsn::ZERO),

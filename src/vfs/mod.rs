@@ -224,12 +224,21 @@ pub struct Blocks {
     pub caveat: Option<&'static str>,
     /// Whether `physical` is owed to the file system's block alone.
     pub(crate) has_large_block: bool,
+    /// Whether a file may be written while it is being synced.
+    pub(crate) syncs_beside_writes: bool,
 }
 
 impl Blocks {
     /// The sizes of a device whose direct reads, if it has any, bypass the cache.
     pub fn new(physical: u64, direct: Option<u64>) -> Blocks {
         let direct_reads_device = direct.is_some();
-        Blocks { physical, direct, direct_reads_device, caveat: None, has_large_block: false }
+        Blocks {
+            physical,
+            direct,
+            direct_reads_device,
+            caveat: None,
+            has_large_block: false,
+            syncs_beside_writes: true,
+        }
     }
 }

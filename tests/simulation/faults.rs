@@ -152,6 +152,11 @@ impl Faults {
             disk.evict_cache();
             return None;
         };
+        // An inspector that falls back reads through the cache beside a direct writer, as any other
+        // program might. The log cannot prevent that, and then has to rely on the system.
+        if fault == Fault::RefuseDirect {
+            disk.set_stale_pages(false);
+        }
         let harm = harm(fault, call, &state);
         state.harm = state.harm.max(harm);
         state.cache_lost |= fault == Fault::PowerCut || harm == Harm::Fatal;

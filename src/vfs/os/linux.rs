@@ -20,6 +20,7 @@ use crate::vfs::{Blocks, OpenMode};
 pub const PLATFORM: Platform = Platform::Linux;
 
 const TMPFS_MAGIC: u32 = 0x0102_1994;
+const BTRFS_MAGIC: u32 = 0x9123_683e;
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
 pub fn open(base: Base<'_>, path: &Path, mode: OpenMode) -> io::Result<File> {
@@ -122,6 +123,8 @@ pub fn blocks(path: &Path) -> io::Result<Blocks> {
             .map(|stat| u64::from(stat.stx_dio_offset_align.max(stat.stx_dio_mem_align))),
     };
     let blocks = linux_blocks(memory_page(), physical_sector(path), system.f_frsize as u64, align);
+    // After a power cut, btrfs was seen to lack the checksum of a block written beside a sync.
+    let blocks = Blocks { syncs_beside_writes: system.f_type as u32 != BTRFS_MAGIC, ..blocks };
     Ok(Blocks { caveat: caveat("linux", if is_in_memory { "tmpfs" } else { "" }), ..blocks })
 }
 
