@@ -21,6 +21,8 @@ const WINDOW: u32 = 64;
 const LONELY: u32 = 16;
 /// It also ends after this many, to see how rounds now fare alone.
 const SPELL: u32 = 4096;
+/// The first pause is short, since a spell fails that starts before slow writes are padded.
+const FIRST_PAUSE: u32 = 16;
 const LONGEST_PAUSE: u32 = 1 << 14;
 
 pub struct Overlap {
@@ -57,7 +59,7 @@ pub struct Round {
 impl Overlap {
     pub fn new(is_allowed: bool) -> Overlap {
         let state = if is_allowed { State::Off { late: 0, pause: 0 } } else { State::Never };
-        Overlap { state, next_pause: 4 * WINDOW }
+        Overlap { state, next_pause: FIRST_PAUSE }
     }
 
     pub fn is_on(&self) -> bool {
@@ -149,13 +151,9 @@ mod tests {
     #[test]
     fn a_spell_ends_when_nobody_or_nothing_gains_and_a_serial_device_is_tried_ever_more_rarely() {
         let mut overlap = Overlap::new(true);
-        for (wait, round, spell) in [
-            (4, ALONE, 16),
-            (4, QUEUED, 32),
-            (260, QUEUED, 32),
-            (1028, SHARED, 4096),
-            (4, ALONE, 16),
-        ] {
+        for (wait, round, spell) in
+            [(4, ALONE, 16), (4, QUEUED, 32), (20, QUEUED, 32), (68, SHARED, 4096), (4, ALONE, 16)]
+        {
             assert_eq!(flips_after(&mut overlap, LATE, TYPICAL), Some(wait));
             assert_eq!(flips_after(&mut overlap, round, TYPICAL), Some(spell));
         }

@@ -222,5 +222,5 @@ fn overlapping_rounds_break_no_promise() {
         runs.into_iter().map(|run| run.join().unwrap()).sum()
     });
     println!("{crashes} crashes, and {overlaps} calls that overlapped another");
-    assert_eq!(overlaps > crashes, Method::default().concurrent());
+    assert!(overlaps > 8 * crashes || !Method::default().concurrent(), "rounds hardly overlapped");
 }

@@ -155,7 +155,7 @@ impl Vfs for SimDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
         self.by_name(Op::Open(mode), path, |state, found| {
             let (inode, boot) = (state.tree.file(found, mode.create)?, state.boots);
-            inode.lock().buffered_handles += u32::from(!mode.direct);
+            inode.lock().buffered_readers += u32::from(mode == OpenMode::READ);
             let (disk, path, told) = (self.clone(), normal(path), inode.lock().failures.into());
             Ok(Box::new(SimFile { disk, path, inode, mode, boot, told }) as _)
         })
@@ -267,7 +267,7 @@ struct SimFile {
 
 impl Drop for SimFile {
     fn drop(&mut self) {
-        self.inode.lock().buffered_handles -= u32::from(!self.mode.direct);
+        self.inode.lock().buffered_readers -= u32::from(self.mode == OpenMode::READ);
     }
 }
 
@@ -327,7 +327,7 @@ impl File for SimFile {
                 Some(_) => state.rng.usize(..=data.len() / SECTOR) * SECTOR,
             };
             let mut inode = self.inode.lock();
-            let is_missed = self.mode.direct && state.stale_pages && inode.buffered_handles > 0;
+            let is_missed = self.mode.direct && state.stale_pages && inode.buffered_readers > 0;
             match len {
                 0 => {}
                 _ if is_missed => inode.write_past_stale_pages(&data[..len], offset as usize),

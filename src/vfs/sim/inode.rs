@@ -23,8 +23,8 @@ pub struct Inode {
     changes: u64,
     /// How many syncs have failed.
     pub failures: u64,
-    /// How many handles to it go through the page cache.
-    pub buffered_handles: u32,
+    /// How many handles to it only read, and through the page cache.
+    pub buffered_readers: u32,
 }
 
 struct Change {
@@ -224,9 +224,9 @@ impl Inode {
 
     /// Replaces the content, durably.
     pub fn replace(&mut self, content: Vec<u8>) {
-        let Inode { changes, failures, buffered_handles, .. } = *self;
+        let Inode { changes, failures, buffered_readers, .. } = *self;
         let (stable, view, changes) = (content.clone(), content, changes + 1);
-        *self = Inode { stable, view, changes, failures, buffered_handles, ..Inode::default() };
+        *self = Inode { stable, view, changes, failures, buffered_readers, ..Inode::default() };
     }
 }
 
