@@ -22,8 +22,6 @@ use crate::vfs::AlignedBuf;
 
 const LANES: usize = if cfg!(pagewal_loom) { 2 } else { 64 };
 const FREE: u64 = u64::MAX;
-/// Whoever loses a race for the head stands back, so that the winner keeps it in its cache.
-const BACKOFF_SPINS: u32 = if cfg!(pagewal_loom) { 0 } else { 128 };
 
 // The head is one word, a position above these flags, so that they change with it atomically.
 /// No more appends.
@@ -42,6 +40,16 @@ fn position(word: u64) -> Lsn {
 #[inline]
 fn word_at(lsn: Lsn) -> u64 {
     u64::from(lsn) << FLAG_BITS
+}
+
+/// For the loser of a race for the head, so that the winner keeps that in its cache. The loser has no
+/// lane, so this is also a better moment to give up the processor than in the middle of a copy.
+#[cold]
+fn stand_back() {
+    if !cfg!(pagewal_loom) {
+        (0..128).for_each(|_| std::hint::spin_loop());
+        std::thread::yield_now();
+    }
 }
 
 struct Lane {
@@ -212,10 +220,10 @@ impl Ring {
         &self,
         next: impl Fn(u64) -> Result<u64, Refusal>,
     ) -> Result<Reservation<'_>, Refusal> {
-        let mut word = self.head.load(Acquire);
-        let mut wanted = next(word)?;
-        let lane = self.take_lane(position(word))?;
         loop {
+            let word = self.head.load(Acquire);
+            let wanted = next(word)?;
+            let lane = self.take_lane(position(word))?;
             let start = position(word);
             let follows = if word & PADDED == 0 { start } else { self.padded_from.get() };
             // Release pairs with the head's load in `published`. Without it:
@@ -237,11 +245,9 @@ impl Ring {
                         cursor: start,
                     });
                 }
-                Err(_) => (0..BACKOFF_SPINS).for_each(|_| std::hint::spin_loop()),
+                Err(_) => lane.start.store(FREE, Release),
             }
-            word = self.head.load(Acquire);
-            wanted = next(word).inspect_err(|_| lane.start.store(FREE, Release))?;
-            lane.start.store(position(word).into(), Release);
+            stand_back();
         }
     }
 
