@@ -43,6 +43,9 @@ pub enum ErrorKind {
     Io,
     /// The log no longer holds what a [`Bookmark`](crate::Bookmark) was taken from.
     Diverged,
+    /// The log is encrypted, and a key that it needs is missing or is not the one that it was written
+    /// with. Nothing was changed.
+    WrongKey,
 }
 
 /// An error from the log. It can be cloned, so that every waiter gets the same one.
@@ -228,6 +231,7 @@ impl From<Error> for io::Error {
             }
             ErrorKind::Trimmed | ErrorKind::NotFound => io::ErrorKind::NotFound,
             ErrorKind::Damaged | ErrorKind::Diverged => io::ErrorKind::InvalidData,
+            ErrorKind::WrongKey => io::ErrorKind::PermissionDenied,
             ErrorKind::Locked => io::ErrorKind::ResourceBusy,
             ErrorKind::AlreadyExists => io::ErrorKind::AlreadyExists,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,

@@ -15,6 +15,8 @@
 //! ```
 
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::SystemTime;
 
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
@@ -23,7 +25,7 @@ use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, Survey};
 pub use crate::maintain::{Status, Verified};
-use crate::read::Reader;
+use crate::read::{Reader, TimePosition};
 use crate::store::{Checkpoint, Slot};
 use crate::vfs::Dir;
 
@@ -39,7 +41,10 @@ pub fn open(dir: impl Into<Dir>) -> Result<Inspection> {
     Survey::of(dir.into()).map(|survey| Inspection { survey })
 }
 
-/// Checks every record that the log or archive in `dir` keeps, in constant memory.
+/// Checks every record that the log or archive in `dir` keeps. It needs no key and no codec.
+///
+/// It takes constant memory, but for the size of a compressed record. Such a one is also decoded, if
+/// this build can.
 ///
 /// # Errors
 /// Those of [`open`], and [`Damaged`] with the file, offset and LSN of the first damage. A block
@@ -88,7 +93,54 @@ impl Inspection {
 
     /// The last checkpoint. That of an archive is its start.
     pub fn last_checkpoint(&self) -> Checkpoint {
-        Checkpoint::of(&self.survey.control)
+        let Survey { control, decoder, .. } = &self.survey;
+        Checkpoint::new(control.checkpoint, decoder.note(control).ok())
+    }
+
+    /// Its format version: 1, or 2 once it has had any of the [`features`](Self::features).
+    pub fn format_version(&self) -> u32 {
+        self.survey.control.features.required.version()
+    }
+
+    /// What it has ever been opened with, of `"lz4"`, `"zstd"`, `"encryption"` and `"times"`.
+    pub fn features(&self) -> Vec<&'static str> {
+        self.survey.control.features.required.names().collect()
+    }
+
+    /// The ids of the keys that it takes to open it, in rising order. None if it is not encrypted.
+    pub fn key_ids(&self) -> Vec<u32> {
+        self.survey.control.key_ids(self.end_lsn()).into_iter().collect()
+    }
+
+    /// Adds keys, with which readers and [`verify`](Self::verify) then open its records and its note.
+    /// It may be called again with others. A record whose key is still missing is [`WrongKey`].
+    ///
+    /// # Errors
+    /// None of these adds any key.
+    /// - [`WrongKey`] if one is not the log's key of that id, or none is for this log.
+    /// - [`InvalidOptions`] if the log is not encrypted.
+    /// - [`Damaged`] if its note is not authentic, and [`Io`] if `keys` fails.
+    #[cfg(feature = "encryption")]
+    pub fn unlock(&mut self, keys: impl crate::codec::KeySource) -> Result<()> {
+        self.survey.unlock(&*crate::codec::provider(keys))
+    }
+
+    /// As [`Wal::lsn_at`](crate::Wal::lsn_at). It needs no key. Pass the result to
+    /// [`offline::restore`](crate::offline::restore) to get the log as it was at `time`.
+    ///
+    /// # Errors
+    /// [`NotFound`] if the log has never recorded times, [`Trimmed`] if a live log's checkpoints
+    /// overtook the search, [`Damaged`] and [`Io`].
+    pub fn lsn_at(&self, time: SystemTime) -> Result<TimePosition> {
+        self.survey.times(|times| times.position_at(time))
+    }
+
+    /// The times of the first and the last stamp that it keeps, if it keeps any.
+    ///
+    /// # Errors
+    /// Those of [`lsn_at`](Self::lsn_at), but for `NotFound`.
+    pub fn time_span(&self) -> Result<Option<RangeInclusive<SystemTime>>> {
+        self.survey.times(|times| times.span())
     }
 
     /// The slots, by name.
@@ -141,6 +193,15 @@ impl Inspection {
     /// Those of [`verify`].
     pub fn verify(&self, mut progress: impl FnMut(u64, u64)) -> Result<Verified> {
         self.survey.verify(&mut progress)
+    }
+
+    /// Checks and counts the batches from `lsn`, the start or the end of one, as far as they are whole.
+    /// Damage only ends that, and no torn tail is looked for. It needs no key.
+    ///
+    /// # Errors
+    /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
+    pub fn whole_from(&self, lsn: Lsn) -> Result<Verified> {
+        self.survey.whole_from(lsn)
     }
 
     /// Copies everything up to [`end_lsn`](Self::end_lsn) into `dir`, as a log that can be opened,

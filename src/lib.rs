@@ -56,6 +56,7 @@
 //! | Change a default | [`Options`], [`sync`] |
 //! | Commit from async code | [`Wal::append_async`], [`Wal::flush_async`] |
 //! | Follow, archive or back up | [`Wal::read_from`], [`Wal::finished_segments`], [`Wal::backup`] |
+//! | Compress, encrypt, or find a time | [`Options::compression`], the feature `encryption`, [`Wal::lsn_at`] |
 //! | Look at a log, or cut one | [`inspect`], [`offline`], or the `pagewal` command (feature `cli`) |
 //! | Crash-test an engine | The module `sim` (feature `sim`) |
 //! | Hear of recovery, fallbacks and slow syncs | The feature `tracing` |
@@ -70,6 +71,7 @@ mod error;
 mod flush;
 mod format;
 pub mod inspect;
+mod io_mode;
 mod lsn;
 mod maintain;
 #[cfg(all(test, pagewal_loom))]
@@ -92,24 +94,27 @@ pub mod sync;
 pub mod vfs;
 mod wal;
 
-pub use codec::Batch;
+pub use codec::{Batch, Compression};
+#[cfg(feature = "encryption")]
+pub use codec::{Key, KeySource, Keys};
 pub use error::{Error, ErrorKind, Result};
 pub use flush::{Appended, CommitDelay, Flush};
 pub use format::history::History;
+pub use io_mode::IoMode;
 pub use lsn::Lsn;
 pub use maintain::{FinishedSegment, FinishedSegments};
 pub use options::Options;
-pub use read::{Bookmark, Reader, Record};
+pub use read::{Bookmark, Reader, Record, TimePosition};
 pub use recovery::Recovery;
 pub use stats::Stats;
 pub use store::{Checkpoint, DirectIo, Slot};
 pub use sync::SyncMethod;
-pub use wal::{IoMode, Wal};
+pub use wal::Wal;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "encryption", feature = "lz4"))]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::codec::Compression;
 use crate::engine::{DEFAULT_PAGE_SIZE, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::CommitDelay;
@@ -48,6 +49,12 @@ impl Options {
             max_size: u64::MAX,
             pad_flushes: false,
             expect_at_least: Lsn::ZERO,
+            compression: Compression::None,
+            keys: None,
+            encrypt_existing: false,
+            time_step: None,
+            file_mode: None,
+            erase_freed: false,
         };
         Options { vfs: Arc::new(OsVfs), settings }
     }
@@ -139,6 +146,63 @@ impl Options {
         self
     }
 
+    /// Compresses what is appended, on the caller's thread, wherever that makes it smaller. It can
+    /// change at each open, and is off by default.
+    ///
+    /// Batches gain, and lone small records do not. Reading one record decodes up to 64 KiB of its
+    /// batch. The log changes to format 2 for good, and then needs a build with that codec's feature.
+    pub fn compression(mut self, compression: Compression) -> Options {
+        self.settings.compression = compression;
+        self
+    }
+
+    /// Encrypts records and checkpoint notes with AES-256-GCM. It needs the feature `encryption`.
+    ///
+    /// The log then opens only with every key that [`Wal::key_ids`](crate::Wal::key_ids) listed. To
+    /// rotate, open it with a new current key and those. Verifying, copying and cutting need no key.
+    /// The package's `docs/security.md` says what is protected.
+    #[cfg(feature = "encryption")]
+    pub fn encryption(mut self, keys: impl crate::codec::KeySource) -> Options {
+        self.settings.keys = Some(crate::codec::provider(keys));
+        self
+    }
+
+    /// Lets [`encryption`](Self::encryption) take over a plain log, from its end on and for good. What
+    /// it holds already stays plain. Off by default, so that a plain log is refused.
+    #[cfg(feature = "encryption")]
+    pub fn encrypt_existing(mut self, encrypt: bool) -> Options {
+        self.settings.encrypt_existing = encrypt;
+        self
+    }
+
+    /// Follows appends with a time stamp within `step`, at least 1 ms, for
+    /// [`Wal::lsn_at`](crate::Wal::lsn_at). Off by default.
+    ///
+    /// A stamp takes 36 bytes, and readers skip it. A busy log gets two in each step, and an idle or
+    /// full one none. It takes one more thread, and the log changes to format 2 for good.
+    pub fn record_times(mut self, step: Duration) -> Options {
+        self.settings.time_step = Some(step);
+        self
+    }
+
+    /// The Unix permissions of a new log's files, less the umask: from `0o600` to `0o777`, and `0o666`
+    /// by default. Windows ignores it.
+    ///
+    /// An existing log goes by its control file's, and so do its backups and archives.
+    pub fn file_mode(mut self, mode: u32) -> Options {
+        self.settings.file_mode = Some(mode);
+        self
+    }
+
+    /// Overwrites with zeros each segment that has been freed, at the latest by
+    /// [`close`](crate::Wal::close), and at open all that lies past the log's end. Off by default.
+    ///
+    /// The log's bytes are then written twice. The package's `docs/security.md` says what it cannot reach.
+    pub fn erase_freed(mut self, erase: bool) -> Options {
+        self.settings.erase_freed = erase;
+        self
+    }
+
     /// The file system to use in place of the real one.
     pub fn vfs(mut self, vfs: impl Vfs) -> Options {
         self.vfs = Arc::new(vfs);
@@ -168,7 +232,12 @@ impl Options {
         } else if matches!(commit_delay, CommitDelay::Fixed { delay, .. } if delay > Duration::from_secs(1))
         {
             format!("`commit_delay` is {commit_delay:?}; use one second or less")
+        } else if let Some(step) = self.settings.time_step.filter(|step| step.as_millis() == 0) {
+            format!("`record_times` is {step:?}; use 1 ms or more")
+        } else if let Some(mode) = self.settings.file_mode.filter(|mode| mode & !0o177 != 0o600) {
+            format!("`file_mode` is {mode:#o}; use from 0o600 to 0o777, written in octal")
         } else {
+            self.settings.compression.check()?;
             let method = &self.settings.sync_method;
             return method.check_supported().map_err(|cause| {
                 let message = format!("cannot use the sync method {}: {cause}", method.name());

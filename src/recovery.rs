@@ -50,7 +50,10 @@ pub fn find_end(
     if let Some(damage) = records_past_highest(source, control, listing)? {
         return Err(damage);
     }
-    source.check_tail(control.mark, control.highest)?;
+    if !control.features.required.contains(source.check_tail(control.mark, control.highest)?) {
+        let error = Error::damaged("the control file is older than the segments");
+        return Err(source.files.locate_file(error, control.highest));
+    }
     let Some(blocks) = past_cache else { return judge(source, control) };
     for number in layout.segment_of(control.mark).through(control.highest) {
         source.files.sync(&source.files.open(number, OpenMode::WRITE)?, SyncKind::Data)?;
@@ -143,7 +146,7 @@ pub fn begin_epoch(
         let message = "the log has used up its epochs; copy its records into a new one";
         Error::new(ErrorKind::Unsupported, message)
     })?;
-    control.epoch = Epoch { number, start, pad_unit };
+    control.epoch = Epoch::new(number, start, pad_unit, &control.features);
     control.mark = start;
     control.state = state;
     Ok(())

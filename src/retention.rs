@@ -4,9 +4,11 @@
 //! open log's control file goes through [`Retention::update`].
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use crate::codec::Sealer;
 use crate::custody::{Custody, FILES_PER_CHECK};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
@@ -25,6 +27,10 @@ pub struct Retention {
     holds: Mutex<Vec<SegmentNo>>,
     /// Rung when segments may have come free.
     keeper_bell: Arc<Event>,
+    sealer: Option<Arc<Sealer>>,
+    /// That of the latest stamp. It is stored, so that times still rise once all stamps are trimmed.
+    /// A stamp is noted before it is published, which orders this.
+    latest_time: AtomicU64,
 }
 
 /// The log's records, as far as storing a position in them goes.
@@ -55,6 +61,7 @@ impl Retention {
         (store, source): (&Arc<Store>, &Arc<Source>),
         custody: &Arc<Custody>,
         keeper_bell: &Arc<Event>,
+        sealer: Option<Arc<Sealer>>,
     ) -> Retention {
         Retention {
             progress: progress.clone(),
@@ -63,7 +70,17 @@ impl Retention {
             custody: custody.clone(),
             holds: Mutex::default(),
             keeper_bell: keeper_bell.clone(),
+            sealer,
+            latest_time: store.control().features.latest_time.into(),
         }
+    }
+
+    pub fn latest_time(&self) -> u64 {
+        self.latest_time.load(Relaxed)
+    }
+
+    pub fn note_time(&self, time: u64) {
+        self.latest_time.store(time, Relaxed);
     }
 
     pub fn control(&self) -> Arc<Control> {
@@ -81,6 +98,7 @@ impl Retention {
             self.progress.check_healthy()?;
             change(control)?;
             control.mark = control.mark.max(self.progress.synced());
+            control.features.latest_time = self.latest_time();
             Ok(())
         };
         let control = self.progress.guard(|| match self.store.update(change) {
@@ -114,10 +132,12 @@ impl Retention {
         }
         self.progress.check_accepting()?;
         self.custody.check_all_files(lsn, FILES_PER_CHECK)?;
+        let mut note = note.to_vec();
+        let seal =
+            self.sealer.as_ref().map_or(Ok(None), |sealer| sealer.seal_note(lsn, &mut note))?;
         let current = |control: &Control| Ok(control.checkpoint);
         self.advance(log, ("checkpoint", lsn), current, |control| {
-            control.checkpoint = lsn;
-            control.note = note.to_vec();
+            (control.checkpoint, control.note, control.features.note_seal) = (lsn, note, seal);
         })
     }
 

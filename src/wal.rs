@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::IoSlice;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::codec::Batch;
 use crate::engine::{self, Parts};
@@ -12,15 +13,16 @@ use crate::error::ErrorKind::*;
 use crate::error::Result;
 use crate::flush::{Appended, Flush, Purpose};
 use crate::format::history::History;
+use crate::io_mode::IoMode;
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments};
 use crate::options::Options;
-use crate::read::{Bookmark, Reader};
+use crate::read::{Bookmark, Reader, TimePosition};
 use crate::recovery::Recovery;
 use crate::runtime::Process;
 use crate::stats::Stats;
 use crate::store::{Checkpoint, Slot};
-use crate::sync::{Guarantee, SyncMethod};
+use crate::sync::SyncMethod;
 
 /// An open write-ahead log. Share it between threads by reference or in an [`Arc`].
 ///
@@ -48,6 +50,8 @@ impl Options {
     /// - [`Unsupported`] if the sync method, required direct I/O or
     ///   padding cannot work here.
     /// - [`NotFound`] if there is no log and none may be created.
+    /// - [`InvalidOptions`] for keys to a plain log, and [`Io`] if their source fails.
+    /// - [`Full`] for a 33rd key while the log still holds records of 32.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
         let (dir, settings) = self.resolve(dir.as_ref())?;
         let (parts, recovery, caveat) = engine::start(dir, settings)?;
@@ -66,7 +70,8 @@ impl Wal {
     /// - [`Locked`] if the log is open elsewhere.
     /// - [`Damaged`] if a file is missing, or data in the tail that was durable is bad.
     /// - [`NotFound`] if `dir` holds a backup or restore that did not finish.
-    /// - [`Unsupported`] for another format version.
+    /// - [`Unsupported`] for a later format, or a log that needs a feature that this build lacks.
+    /// - [`WrongKey`] if the log is encrypted, and a key is missing or wrong. Nothing is changed.
     /// - [`Full`] if there is no space to create a log. An existing one opens without any, unless
     ///   it shares its files or their blocks with a clone.
     /// - [`Io`] for anything else, such as `dir` being a file.
@@ -234,7 +239,7 @@ impl Wal {
 
     /// Where [`replay`](Self::replay) starts, and the note that was stored with that.
     pub fn last_checkpoint(&self) -> Checkpoint {
-        Checkpoint::of(&self.parts.retention.control())
+        self.parts.lookup.checkpoint()
     }
 
     /// Keeps the log from `lsn` on, whatever the checkpoints, for a replica or an archiver.
@@ -337,6 +342,23 @@ impl Wal {
         self.parts()?.lookup.read_many(lsns, visit)
     }
 
+    /// Where the log was at `time`, by the stamps of [`Options::record_times`]: a batch boundary that
+    /// has every batch from before `time - step` below it, and none from after `time`.
+    ///
+    /// Where a crash or a full log left appends without their stamp, it errs early. It bisects the files.
+    ///
+    /// # Errors
+    /// [`NotFound`] if the log has never recorded times, and those of [`read_from`](Self::read_from).
+    pub fn lsn_at(&self, time: SystemTime) -> Result<TimePosition> {
+        self.parts()?.lookup.lsn_at(time)
+    }
+
+    /// The ids of the keys that the next open needs, in rising order. None if it is not encrypted.
+    /// An old one goes once the checkpoint and all slots have passed its records.
+    pub fn key_ids(&self) -> Vec<u32> {
+        self.parts.retention.control().key_ids(Lsn::LIMIT).into_iter().collect()
+    }
+
     /// The finished segments, starting with the one that holds `from`, the start or end of a batch.
     ///
     /// An archiver is a slot and this list:
@@ -423,7 +445,8 @@ impl Wal {
     /// Calling it again gives the same result.
     ///
     /// # Errors
-    /// [`Poisoned`] if a write or sync has failed, now or before. The log is closed all the same.
+    /// [`Poisoned`] if a write or sync has failed, now or before. With [`Options::erase_freed`],
+    /// [`Io`] if a freed segment could not be erased. The log is closed all the same.
     pub fn close(&self) -> Result<()> {
         self.parts()?.closer.close()
     }
@@ -448,37 +471,5 @@ impl fmt::Debug for Wal {
             .field("durable_end", &self.durable_end())
             .field("end_lsn", &self.end_lsn())
             .finish_non_exhaustive()
-    }
-}
-
-/// How a log reaches the disk. It prints as one line. See [`Wal::io_mode`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct IoMode {
-    /// The sync method's name.
-    pub sync_method: String,
-    /// What that method guarantees.
-    pub guarantee: Guarantee,
-    /// Whether I/O bypasses the page cache.
-    pub direct: bool,
-    /// Why it does not, if it was meant to.
-    pub fallback: Option<String>,
-    caveat: Option<&'static str>,
-}
-
-impl IoMode {
-    /// What the file system or the platform takes away from the [`guarantee`](Self::guarantee), in
-    /// words: tmpfs keeps nothing, say. `None` means that nothing of the kind is known.
-    pub fn caveat(&self) -> Option<&str> {
-        self.caveat
-    }
-}
-
-impl fmt::Display for IoMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let io = if self.direct { "direct" } else { "buffered" };
-        write!(f, "{} ({}), {io} I/O", self.sync_method, self.guarantee)?;
-        self.fallback.iter().try_for_each(|reason| write!(f, " because {reason}"))?;
-        self.caveat.iter().try_for_each(|caveat| write!(f, "; but {caveat}"))
     }
 }

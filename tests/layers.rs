@@ -9,7 +9,7 @@ use syn::{Attribute, Item, UseTree, Visibility};
 
 /// The top first. Those on one floor may use each other, one way.
 const FLOORS: [&[&str]; 15] = [
-    &["options", "wal", "inspect", "offline"],
+    &["options", "wal", "io_mode", "inspect", "offline"],
     &["maintain"],
     &["engine"],
     &["append"],

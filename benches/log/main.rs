@@ -6,6 +6,7 @@
 mod baselines;
 mod basics;
 mod cache;
+mod codecs;
 mod crowds;
 mod delay;
 mod engine;
@@ -14,6 +15,7 @@ mod harness;
 mod lookups;
 mod mechanisms;
 mod network;
+mod text;
 mod volume;
 
 use harness::{Turn, is_selected};
@@ -38,6 +40,7 @@ fn on_log(wal: &Wal, turn: impl FnOnce() -> Turn) -> Turn {
 fn main() {
     engine::memory();
     basics::all();
+    codecs::all();
     lookups::all();
     engine::all();
     followers::all();

@@ -310,7 +310,7 @@ impl Admission {
 
     /// No append may end past this.
     #[inline(always)]
-    fn bound(&self) -> Lsn {
+    pub fn bound(&self) -> Lsn {
         self.space.prepared().minus(self.headroom)
     }
 

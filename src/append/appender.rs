@@ -44,27 +44,33 @@ impl Appender {
 
     #[inline]
     pub fn append(&self, data: &[u8]) -> Result<Appended> {
-        let record = self.codec.record(data)?;
+        if !self.codec.is_plain() {
+            return self.append_vectored(&[IoSlice::new(self.codec.within_limit(data)?)]);
+        }
+        let record = self.codec.plain_record(data)?;
         Ok(self.filler.fill(self.reserve(record.size())?, record))
     }
 
     pub fn append_vectored(&self, parts: &[IoSlice<'_>]) -> Result<Appended> {
-        let record = self.codec.record_in_parts(parts)?;
+        if let Some(frame) = self.codec.framed_record(parts)? {
+            return Ok(self.filler.fill(self.reserve(frame.size())?, frame));
+        }
+        let record = self.codec.plain_record_in_parts(parts)?;
         Ok(self.filler.fill(self.reserve(record.size())?, record))
     }
 
     pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
-        let size = self.size_of(batch)?;
-        Ok(self.filler.fill_batch(self.reserve(size)?, batch))
+        let size = self.codec.prepare(batch)?;
+        Ok(self.filler.fill_batch(self.reserve(size)?, &self.codec, batch))
     }
 
     pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
-        let size = self.size_of(batch)?;
+        let size = self.codec.prepare(batch)?;
         if self.admission.streams(size) {
-            return self.handovers.append(batch).await;
+            return self.handovers.append(batch, size).await;
         }
         if let Some(reservation) = self.admission.at_once(size) {
-            return Ok(self.filler.fill_batch(reservation, batch));
+            return Ok(self.filler.fill_batch(reservation, &self.codec, batch));
         }
         let mut line =
             InLine { appender: self, waiter: self.admission.join(Want::Bytes(size), true) };
@@ -72,7 +78,7 @@ impl Appender {
             self.process.check()?;
             let alarm = Alarm::Waker(cx.waker().clone());
             let polled = self.admission.poll(&mut line.waiter, &alarm);
-            polled.map_ok(|reservation| self.filler.fill_batch(reservation, batch))
+            polled.map_ok(|reservation| self.filler.fill_batch(reservation, &self.codec, batch))
         })
         .await
     }
@@ -88,12 +94,6 @@ impl Appender {
             Some(reservation) => Ok(reservation),
             None => self.admission.wait(Want::Bytes(size)),
         }
-    }
-
-    /// Also forgets where the batch was appended before.
-    fn size_of(&self, batch: &mut Batch) -> Result<u64> {
-        batch.appended_at = None;
-        self.codec.check_batch(batch)
     }
 }
 

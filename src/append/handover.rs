@@ -8,7 +8,7 @@ use std::task::Poll;
 use parking_lot::Mutex;
 
 use super::admission::{Admission, Waiter, Want};
-use crate::codec::{Batch, Encoded};
+use crate::codec::{Batch, Codec};
 use crate::error::Result;
 use crate::flush::{Appended, Filler};
 use crate::progress::Progress;
@@ -17,6 +17,7 @@ use crate::runtime::{Alarm, Event, Waiters};
 pub struct Handovers {
     progress: Arc<Progress>,
     admission: Arc<Admission>,
+    codec: Codec,
     filler: Filler,
     batches: Mutex<Batches>,
     /// The futures, by their number in the line.
@@ -43,12 +44,14 @@ struct Receipt<'a> {
 
 impl Handovers {
     pub fn new(
-        (progress, admission, filler): (&Arc<Progress>, &Arc<Admission>, &Filler),
+        progress: &Arc<Progress>,
+        (codec, admission, filler): (&Codec, &Arc<Admission>, &Filler),
         bell: &Arc<Event>,
     ) -> Handovers {
         Handovers {
             progress: progress.clone(),
             admission: admission.clone(),
+            codec: codec.clone(),
             filler: filler.clone(),
             batches: Mutex::default(),
             waiters: progress.new_queue(),
@@ -56,8 +59,9 @@ impl Handovers {
         }
     }
 
-    pub async fn append(&self, batch: &mut Batch) -> Result<Appended> {
-        let waiter = self.admission.join(Want::Bytes((&*batch).size()), false);
+    /// For a batch that has been prepared, and takes `size` bytes.
+    pub async fn append(&self, batch: &mut Batch, size: u64) -> Result<Appended> {
+        let waiter = self.admission.join(Want::Bytes(size), false);
         let number = waiter.turn.number;
         self.batches.lock().queued.insert(number, (std::mem::take(batch), waiter));
         let (_receipt, mut place) = (Receipt { handovers: self, number, batch }, None);
@@ -96,7 +100,8 @@ impl Handovers {
         drop(batches);
 
         self.admission.leave(&waiter);
-        let result = reserved.map(|reservation| self.filler.fill_batch(reservation, &mut batch));
+        let result = reserved
+            .map(|reservation| self.filler.fill_batch(reservation, &self.codec, &mut batch));
         let mut batches = self.batches.lock();
         if batches.copying.take().is_some() {
             batches.done.insert(number, (batch, result));

@@ -6,8 +6,10 @@ pub mod admission;
 mod appender;
 mod handover;
 mod line;
+mod stamper;
 
 pub use admission::Admission;
 pub use appender::Appender;
 pub use handover::Handovers;
 pub use line::Line;
+pub use stamper::Stamper;

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use super::frames::Frames;
+use super::plain::{Encoded, Sink};
 use crate::format::crc;
-use crate::format::record::{HEADER_BYTES, MAX_PAYLOAD};
+use crate::format::record::{HEADER_BYTES, MAX_PAYLOAD, Tag};
 use crate::lsn::Lsn;
 
 /// Records to append all or nothing, with [`Wal::append_batch`](crate::Wal::append_batch).
@@ -11,11 +13,13 @@ use crate::lsn::Lsn;
 /// A batch is reusable: [`clear`](Self::clear) keeps its memory.
 #[derive(Clone, Default)]
 pub struct Batch {
-    payloads: Vec<u8>,
+    pub(super) payloads: Vec<u8>,
     /// Each record's length and checksum.
     records: Vec<(u32, u32)>,
     /// Set instead of taking a record that passes a limit, so that appending refuses the whole.
     pub(super) overflowed: bool,
+    /// What it was last encoded as; empty if that was as plain records.
+    pub(super) frames: Frames,
     pub(crate) appended_at: Option<Lsn>,
 }
 
@@ -65,21 +69,37 @@ impl Batch {
 
     /// Each record's LSN, in order. Gives nothing unless the batch has been appended as it is now.
     pub fn lsns(&self) -> impl Iterator<Item = Lsn> + '_ {
-        self.records.iter().scan(self.appended_at, |next, &(len, _)| {
-            next.replace((*next)?.plus(HEADER_BYTES + u64::from(len)))
+        let plain = self.lengths().map(|len| HEADER_BYTES + len as u64);
+        let mut framed = self.frames.steps();
+        plain.scan(self.appended_at, move |next, plain| {
+            next.replace((*next)?.plus(framed.next().unwrap_or(plain)))
         })
     }
 
-    /// The bytes of all its records.
-    pub(super) fn data_bytes(&self) -> u64 {
-        self.payloads.len() as u64
+    pub(super) fn lengths(&self) -> impl Iterator<Item = usize> + Clone {
+        self.records.iter().map(|&(len, _)| len as usize)
     }
 
     /// Each record with its checksum.
-    pub(super) fn records(&self) -> impl Iterator<Item = (&[u8], u32)> {
+    fn records(&self) -> impl Iterator<Item = (&[u8], u32)> {
         self.records.iter().scan(&self.payloads[..], |rest, &(len, crc)| {
             Some((rest.split_off(..len as usize)?, crc))
         })
+    }
+}
+
+impl Encoded for &Batch {
+    fn size(&self) -> u64 {
+        self.payloads.len() as u64 + HEADER_BYTES * self.len() as u64
+    }
+
+    #[inline]
+    fn write(self, sink: &mut impl Sink) -> u64 {
+        for (index, (data, crc)) in self.records().enumerate() {
+            sink.header(data.len(), Tag::data(index == 0, index + 1 == self.len()), crc);
+            sink.put(data);
+        }
+        self.len() as u64
     }
 }
 

@@ -3,13 +3,8 @@
 //! Encoding has two halves. Whatever takes time or can be refused comes before the reservation, and
 //! gives an [`Encoded`]. Writing that out comes after it, and cannot fail.
 
-use std::io::IoSlice;
-use std::iter;
-
-use super::batch::Batch;
-use crate::error::{Error, ErrorKind, Result};
 use crate::format::crc;
-use crate::format::record::{HEADER_BYTES, Header, MAX_PAYLOAD, Tag};
+use crate::format::record::{HEADER_BYTES, Header, TIME_STAMP_SIZE, Tag};
 
 /// A batch that is ready for the log.
 pub trait Encoded {
@@ -22,69 +17,39 @@ pub trait Encoded {
 
 /// Where encoded bytes go. It adds to a header what depends on the position.
 pub trait Sink {
-    fn header(&mut self, len: usize, tag: Tag, payload_crc: u32);
+    /// The header for a record that is put next, less its checksums.
+    fn next_header(&self, len: usize, tag: Tag) -> Header;
+
+    fn put_header(&mut self, header: &Header);
 
     fn put(&mut self, bytes: &[u8]);
-}
 
-/// How many of a caller's records lie behind `header`.
-#[inline]
-pub fn records_in(header: &Header) -> u64 {
-    u64::from(header.tag != Tag::PADDING)
-}
-
-#[derive(Clone, Copy)]
-pub struct Codec {
-    /// The most bytes that one batch may take in the log.
-    max_batch: u64,
-}
-
-impl Codec {
-    pub fn new(max_batch: u64) -> Codec {
-        Codec { max_batch }
-    }
+    /// Whether it takes no more. Its position then no longer moves.
+    fn is_abandoned(&self) -> bool;
 
     #[inline(always)]
-    pub fn record<'a>(self, data: &'a [u8]) -> Result<impl Encoded + 'a> {
-        let (len, tag) = (self.check_len(data.len())?, Tag::data(true, true));
-        Ok(Single { pieces: iter::once(data), len, tag, crc: crc::of(data) })
+    fn header(&mut self, len: usize, tag: Tag, payload_crc: u32) {
+        self.put_header(&Header { payload_crc, ..self.next_header(len, tag) });
     }
+}
 
-    pub fn record_in_parts<'a>(self, parts: &'a [IoSlice<'a>]) -> Result<impl Encoded + 'a> {
-        let len = parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len()));
-        let (len, tag) = (self.check_len(len)?, Tag::data(true, true));
-        Ok(Single::new(parts.iter().map(|part| &**part), len, tag))
-    }
+/// A record that is a batch of its own, and is no longer than a record may be.
+#[inline(always)]
+pub fn record(data: &[u8]) -> impl Encoded {
+    let (len, tag) = (data.len(), Tag::data(true, true));
+    Single { pieces: std::iter::once(data), len, tag, crc: crc::of(data) }
+}
 
-    /// A batch has its checksums already, so it only has to pass the limits. Gives its size.
-    pub fn check_batch(self, batch: &Batch) -> Result<u64> {
-        let size = batch.size();
-        if batch.overflowed || size > self.max_batch { Err(self.too_large(size)) } else { Ok(size) }
-    }
+/// The same for one of `len` bytes that comes in pieces.
+pub fn record_in_pieces<'a>(
+    pieces: impl Iterator<Item = &'a [u8]> + Clone,
+    len: usize,
+) -> impl Encoded {
+    Single::new(pieces, len, Tag::data(true, true))
+}
 
-    #[inline(always)]
-    fn check_len(self, len: usize) -> Result<usize> {
-        let size = HEADER_BYTES.saturating_add(len as u64);
-        if len > MAX_PAYLOAD || size > self.max_batch { Err(self.too_large(size)) } else { Ok(len) }
-    }
-
-    #[cold]
-    fn too_large(self, size: u64) -> Error {
-        let message = if size > self.max_batch {
-            format!(
-                "cannot append {size} bytes with headers, as `max_size` leaves room for {} at a \
-                 time; split them up or raise it",
-                self.max_batch
-            )
-        } else {
-            format!(
-                "cannot append more than {} bytes or {} records at a time; split them up",
-                Batch::MAX_BYTES,
-                Batch::MAX_RECORDS
-            )
-        };
-        Error::new(ErrorKind::TooLarge, message)
-    }
+pub fn time_stamp(payload: &[u8; TIME_STAMP_SIZE]) -> impl Encoded {
+    Single::new(std::iter::once(&payload[..]), TIME_STAMP_SIZE, Tag::TIME_STAMP)
 }
 
 /// A record that readers skip, of `size` bytes with its header. With a size of zero it is nothing.
@@ -124,22 +89,7 @@ impl<'a, P: Iterator<Item = &'a [u8]>> Encoded for Single<P> {
         for piece in self.pieces {
             sink.put(piece);
         }
-        u64::from(self.tag != Tag::PADDING)
-    }
-}
-
-impl Encoded for &Batch {
-    fn size(&self) -> u64 {
-        self.data_bytes() + HEADER_BYTES * self.len() as u64
-    }
-
-    #[inline]
-    fn write(self, sink: &mut impl Sink) -> u64 {
-        for (index, (data, crc)) in self.records().enumerate() {
-            sink.header(data.len(), Tag::data(index == 0, index + 1 == self.len()), crc);
-            sink.put(data);
-        }
-        self.len() as u64
+        self.tag.records()
     }
 }
 

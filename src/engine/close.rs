@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::append::Stamper;
 use crate::custody::Custody;
 use crate::error::Result;
 use crate::flush::{Flusher, Writer};
@@ -22,6 +23,7 @@ pub struct Closer {
     remover: Remover,
     store: Arc<Store>,
     source: Arc<Source>,
+    stamper: Option<Stamper>,
     lifecycle: Baton<Lifecycle>,
 }
 
@@ -37,6 +39,7 @@ impl Closer {
         (progress, flusher, writer): (&Arc<Progress>, &Arc<Flusher>, &Arc<Writer>),
         (retention, custody, remover): (&Arc<Retention>, &Arc<Custody>, Remover),
         (store, source): (&Arc<Store>, &Arc<Source>),
+        stamper: Option<Stamper>,
     ) -> Closer {
         Closer {
             progress: progress.clone(),
@@ -47,6 +50,7 @@ impl Closer {
             remover,
             store: store.clone(),
             source: source.clone(),
+            stamper,
             lifecycle: Baton::new(&progress.host, Lifecycle::default()),
         }
     }
@@ -68,12 +72,13 @@ impl Closer {
 
     fn shut_down(&self, tasks: &mut Vec<Join>) -> Result<()> {
         self.progress.declare(Fate::Closing);
+        self.stamper.iter().for_each(Stamper::finish);
         let flushed =
             self.flusher.flush_now(self.progress.head()).and_then(|()| self.flusher.settle());
         self.progress.declare(Fate::Stopping);
         tasks.drain(..).for_each(|join| join());
-        self.remover.close();
-        let recorded = flushed.and_then(|()| self.record_clean_close());
+        let erased = self.remover.close();
+        let recorded = flushed.and_then(|()| self.record_clean_close()).and(erased);
         self.progress.declare(Fate::Closed);
         self.writer.close();
         self.source.close_files();

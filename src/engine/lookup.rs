@@ -1,16 +1,23 @@
 //! Reading an open log at a position that a caller gave. A wrong position is never called damage.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use parking_lot::Mutex;
+
+use crate::codec::{Decoder, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Flusher, Purpose};
 use crate::format::control::Control;
-use crate::format::record::{Epoch, Tag};
+use crate::format::record::Epoch;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
-use crate::read::{Bookmark, Followers, MOST_BYTES, Origin, Reader, Scanner, Shortcut, Span};
+use crate::read::{
+    Bookmark, Followers, MOST_BYTES, Origin, Reader, Scanner, Shortcut, Span, TimePosition, Times,
+    replace,
+};
 use crate::retention::Boundaries;
-use crate::store::{Source, Store};
+use crate::store::{Checkpoint, Source, Store};
 
 /// Records that start this close together are fetched together: the bytes between cost less than
 /// another read.
@@ -24,13 +31,16 @@ pub struct Lookup {
     flusher: Arc<Flusher>,
     shortcut: Shortcut,
     epoch: Epoch,
+    decoder: Decoder,
+    /// The frame of the last `read_at`, whose neighbour is likely to be read next.
+    recent: Mutex<Frame>,
 }
 
 impl Lookup {
     pub fn new(
         progress: &Arc<Progress>,
         (store, source): (&Arc<Store>, &Arc<Source>),
-        flusher: &Arc<Flusher>,
+        (flusher, decoder): (&Arc<Flusher>, Decoder),
     ) -> Lookup {
         let (segment_size, epoch) = (source.files.layout.segment_size, store.control().epoch);
         let followers = Arc::new(Followers::new(progress));
@@ -40,8 +50,10 @@ impl Lookup {
             origin: Origin::Open { progress: progress.clone(), followers, segment_size },
             store: store.clone(),
             flusher: flusher.clone(),
-            shortcut: Shortcut::new(progress, source, epoch),
+            shortcut: Shortcut::new(progress, source, epoch, &decoder),
             epoch,
+            decoder,
+            recent: Mutex::default(),
         }
     }
 
@@ -49,16 +61,36 @@ impl Lookup {
         self.store.control()
     }
 
+    pub fn checkpoint(&self) -> Checkpoint {
+        let control = self.control();
+        Checkpoint::new(control.checkpoint, self.decoder.note(&control).ok())
+    }
+
+    pub fn lsn_at(&self, time: SystemTime) -> Result<TimePosition> {
+        loop {
+            self.progress.check_open()?;
+            let first = self.progress.first();
+            self.flusher.write_out(self.progress.head(), Purpose::Own)?;
+            let (source, kept) = (&self.source, first..self.progress.written());
+            let found = Times { source, epoch: self.epoch, kept }.position_at(time);
+            // A reused segment has no stamps to find, so even an answer counts only if none was.
+            if self.origin.check_kept(first).is_ok() {
+                return found;
+            }
+        }
+    }
+
     pub fn replay(&self) -> Result<Reader> {
         self.progress.check_open()?;
-        Ok(self.reader(self.scanner(self.control().checkpoint)))
+        let start = self.control().checkpoint;
+        Ok(self.reader(self.scanner(start), start))
     }
 
     pub fn read_from(&self, lsn: Lsn) -> Result<Reader> {
         self.check_readable(lsn)?;
         let is_recent = self.shortcut.finds_header(lsn);
         let scanner = if is_recent { self.scanner(lsn) } else { self.scanner_at(lsn, false)? };
-        Ok(self.reader(scanner).following())
+        Ok(self.reader(scanner, lsn).following())
     }
 
     pub fn starting_bookmark(&self, lsn: Lsn) -> Result<Bookmark> {
@@ -76,21 +108,34 @@ impl Lookup {
                 ErrorKind::InvalidLsn => bookmark.diverged("no batch starts there"),
                 _ => error,
             });
-            return Ok(self.reader(scanner?).following());
+            return Ok(self.reader(scanner?, start).following());
         }
         self.check_readable(start)?;
         self.flusher.flush_now(end)?;
-        let mut reader = self.reader(self.scanner(start)).following();
+        let mut reader = self.reader(self.scanner(start), start).following();
         reader.retrace(bookmark).map_err(|error| self.explain(start, error))?;
         Ok(reader)
     }
 
     pub fn read_at(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
+        if !self.epoch.required.has_frames() {
+            return self.read_with(lsn, data, &mut Frame::default());
+        }
+        let mut frame = std::mem::take(&mut *self.recent.lock());
+        let read = self.read_with(lsn, data, &mut frame);
+        if frame.is_small() {
+            std::mem::swap(&mut *self.recent.lock(), &mut frame);
+        }
+        read
+    }
+
+    #[inline]
+    fn read_with(&self, lsn: Lsn, data: &mut Vec<u8>, frame: &mut Frame) -> Result<Lsn> {
         self.check_readable(lsn)?;
-        if let Some(end) = self.shortcut.read(lsn, data) {
+        if let Some(end) = self.shortcut.read(lsn, data, frame) {
             return Ok(end);
         }
-        let end = self.read_record(lsn, data).map_err(|error| self.explain(lsn, error))?;
+        let end = self.read_record(lsn, data, frame).map_err(|error| self.explain(lsn, error))?;
         if end.since(lsn) <= MOST_BYTES {
             self.flusher.note_slow_read(end);
         }
@@ -105,6 +150,7 @@ impl Lookup {
         order.sort_unstable_by_key(|&index| (lsns[index], index));
 
         let (mut span, mut data, mut rest) = (Span::default(), Vec::new(), &order[..]);
+        let mut frame = Frame::default();
         while let Some(&first) = rest.first() {
             let (start, mut last, mut count) = (lsns[first], lsns[first], 0);
             for lsn in rest.iter().map(|&index| lsns[index]) {
@@ -117,30 +163,41 @@ impl Lookup {
             if start < last && last < self.progress.head() {
                 // The last record is taken to be no longer than twice the others.
                 let guess = (2 * last.since(start) / (count as u64 - 1)).min(NEIGHBOURS);
-                if self.shortcut.fetch(start..last.plus(guess), &mut span) {
+                if self
+                    .shortcut
+                    .fetch(self.shortcut.earliest_start(start)..last.plus(guess), &mut span)
+                {
                     self.flusher.note_slow_read(last);
                 }
             }
             for &index in rest.split_off(..count).expect("counted") {
-                match self.shortcut.find(lsns[index], &span) {
+                match self.shortcut.find(lsns[index], &span, &mut frame) {
                     Some(payload) => visit(index, payload),
-                    None => self.read_at(lsns[index], &mut data).map(|_| visit(index, &data))?,
+                    None => self
+                        .read_with(lsns[index], &mut data, &mut frame)
+                        .map(|_| visit(index, &data))?,
                 }
             }
         }
         Ok(())
     }
 
-    fn read_record(&self, lsn: Lsn, data: &mut Vec<u8>) -> Result<Lsn> {
-        let mut scanner = self.scanner(lsn);
+    fn read_record(&self, lsn: Lsn, data: &mut Vec<u8>, frame: &mut Frame) -> Result<Lsn> {
+        let mut scanner = self.scanner(lsn).decoding(&self.decoder);
         loop {
             let limit = self.write_out_at(scanner.position())?;
             if limit == scanner.position() {
                 let message = "this is the end of the log, where no record starts yet";
                 return Err(Error::new(ErrorKind::InvalidLsn, message).at(lsn));
             }
-            let header = scanner.peek_claimed(limit)?;
-            if header.tag != Tag::PADDING {
+            let header = scanner.peek_claimed(self.progress.first()..limit)?;
+            if header.tag.is_frame() {
+                scanner.load_frame(&header, header.end()).map_err(|stop| scanner.damage(stop))?;
+                *frame = scanner.frame;
+                let (record, end) = frame.record(lsn.max(header.lsn)).expect("its frame was found");
+                return replace(data, record).map(|()| end);
+            }
+            if header.tag.is_data() {
                 scanner.load_into(&header, data).map_err(|stop| scanner.damage(stop))?;
                 return Ok(header.end());
             }
@@ -173,8 +230,13 @@ impl Lookup {
         Scanner::new(self.source.clone(), self.epoch, position)
     }
 
-    fn reader(&self, scanner: Scanner) -> Reader {
-        Reader::new(scanner, self.progress.durable(), self.origin.clone(), self.control().history)
+    fn reader(&self, scanner: Scanner, start: Lsn) -> Reader {
+        Reader::new(
+            scanner.decoding(&self.decoder),
+            start..self.progress.durable(),
+            self.origin.clone(),
+            self.control().history,
+        )
     }
 
     fn check_readable(&self, lsn: Lsn) -> Result<()> {

@@ -7,6 +7,7 @@ mod lookup;
 mod open;
 mod settings;
 mod start;
+mod upgrade;
 
 pub use lookup::Lookup;
 pub use settings::{DEFAULT_PAGE_SIZE, Settings};

@@ -5,14 +5,19 @@
 use std::sync::Arc;
 
 use super::settings::Settings;
-use crate::error::{ErrorKind, Result};
+use super::upgrade::Upgrade;
+use crate::codec::Sealer;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
+use crate::format::features::Required;
 use crate::format::segment::SegmentNo;
+use crate::lsn::Lsn;
+use crate::read::Times;
 use crate::recovery::{self, Recovery};
 use crate::runtime::Host;
 use crate::space::{Fill, Prepared, Spares, Supply};
 use crate::stats::Counters;
-use crate::store::{Listing, Lock, Purpose, Source, Store};
+use crate::store::{CONTROL, Listing, Lock, Purpose, Source, Store};
 use crate::vfs::Dir;
 
 const LARGE_BLOCK: &str = "the file system's block is larger than the log's page, so padded flushes \
@@ -26,10 +31,16 @@ pub struct Opened {
     pub counters: Arc<Counters>,
     pub recovery: Recovery,
     pub caveat: Option<&'static str>,
+    pub sealer: Option<Arc<Sealer>>,
+    /// The last segment's header lacks a feature or the key, so appends have to start in the next.
+    pub needs_fresh_segment: bool,
+    /// Whether a time stamp follows the last record.
+    pub is_stamped: bool,
 }
 
 pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
-    let scheduler = &host.scheduler;
+    let (scheduler, upgrade) = (&host.scheduler, Upgrade::new(settings)?);
+    let dir = &dir.clone().creating_with(dir.permissions_of(CONTROL).or(settings.file_mode));
     if !Listing::of(dir)?.has_log(dir)? {
         settings.check_creatable(dir)?;
         if let Some(blocks) = dir.path.ancestors().find_map(|path| dir.vfs().blocks(path).ok()) {
@@ -48,7 +59,9 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
         // A random first epoch keeps recovery's search for its bytes from matching common data.
         let epoch = (scheduler.random() >> 34) as u32 | 1 << 30;
         let start = layout.start_of(SegmentNo::FIRST);
-        Store::create(&lock, &Control::empty(layout, scheduler.random().into(), epoch, start))?;
+        let mut control = Control::empty(layout, scheduler.random().into(), epoch, start);
+        upgrade.begin(&mut control);
+        Store::create(&lock, &control)?;
     }
 
     let store = Store::open(host, lock)?;
@@ -58,18 +71,31 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
     let past_cache = (settings.pad_flushes && found.epoch.pad_unit > 1).then_some(blocks);
     let verdict = recovery::find_end(&source, &found, &listing, past_cache)?;
     settings.check_end(dir, verdict.end)?;
+    let in_dir = |error: Error| error.in_file(&dir.path);
+    let keys = upgrade.unlock(&found, verdict.end).map_err(in_dir)?;
     store.confirm()?;
     let verdict = recovery::settle(&source, &found, verdict)?;
     settings.check_end(dir, verdict.end)?;
+
+    let mut next = Control::clone(&found);
+    let sealer =
+        upgrade.apply(&mut next, verdict.end, keys.as_ref()).map_err(in_dir)?.map(Arc::new);
+    let is_stamped =
+        settings.time_step.is_none() || find_last_time(&source, &mut next, verdict.end)?;
+    let needs_fresh_segment =
+        upgrade.required() != Required::NONE && drop_outdated(&source, &mut next, verdict.end)?;
+    if next.state == LogState::Backup {
+        next.history = scheduler.random().into();
+    }
+    recovery::begin_epoch(&mut next, verdict.end, pad_unit, LogState::Open)?;
     let control = store.update(|control| {
-        if control.state == LogState::Backup {
-            control.history = scheduler.random().into();
-        }
-        recovery::begin_epoch(control, verdict.end, pad_unit, LogState::Open)
+        *control = next;
+        Ok(())
     })?;
 
     // Two files are the least with which a checkpoint can make room. A full disk may deny them.
-    let (counters, spares) = (Arc::<Counters>::default(), Spares::new(host, &segments));
+    let (counters, spares) =
+        (Arc::<Counters>::default(), Spares::new(host, &segments, settings.erase_freed));
     let mut supply =
         Supply::new(segments, spares.clone(), counters.clone(), (&control, &listing), max_files)?;
     let wanted = control.layout.segment_of(verdict.end).next();
@@ -83,7 +109,7 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
         Ok(())
     })?;
     supply.limit_spares();
-    while spares.remove_one() {}
+    while spares.tend_one()? {}
 
     let recovery = Recovery {
         created,
@@ -94,5 +120,43 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
     };
     let pads_too_little = settings.pad_flushes && pad_unit < blocks.physical;
     let caveat = blocks.caveat.or(pads_too_little.then_some(LARGE_BLOCK));
-    Ok(Opened { store: Arc::new(store), source, supply, spares, counters, recovery, caveat })
+    let store = Arc::new(store);
+    Ok(Opened {
+        store,
+        source,
+        supply,
+        spares,
+        counters,
+        recovery,
+        caveat,
+        sealer,
+        needs_fresh_segment,
+        is_stamped,
+    })
+}
+
+/// Has `control` take note of the last stamp, and tells whether nothing follows it.
+fn find_last_time(source: &Arc<Source>, control: &mut Control, end: Lsn) -> Result<bool> {
+    let last = match (Times { source, epoch: control.epoch, kept: control.first()..end }).last() {
+        // Damage below the mark is for a reader to report.
+        Err(error) if error.kind() == ErrorKind::Damaged => None,
+        last => last?,
+    };
+    let latest = &mut control.features.latest_time;
+    *latest = last.map_or(*latest, |(stamp, _)| stamp.time.max(*latest));
+    Ok(end == last.map_or(control.first(), |(_, end)| end))
+}
+
+/// If a prepared segment's header does not tell what `control` now has, it lets go of all those past
+/// `end`, and says so.
+fn drop_outdated(source: &Source, control: &mut Control, end: Lsn) -> Result<bool> {
+    for number in control.layout.segment_of(end).through(control.highest) {
+        if !source.checked_header(number)?.features.covers(&control.features) {
+            control.highest = control.layout.segment_before(end);
+            // Their names are about to be given to new files.
+            source.close_files();
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

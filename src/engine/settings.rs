@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::codec::{Compression, KeyProvider};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::CommitDelay;
 use crate::format::segment::Layout;
@@ -27,6 +28,12 @@ pub struct Settings {
     pub max_size: u64,
     pub pad_flushes: bool,
     pub expect_at_least: Lsn,
+    pub compression: Compression,
+    pub keys: Option<Arc<dyn KeyProvider>>,
+    pub encrypt_existing: bool,
+    pub time_step: Option<Duration>,
+    pub file_mode: Option<u32>,
+    pub erase_freed: bool,
 }
 
 impl Settings {

@@ -1,5 +1,5 @@
 //! Builds the parts of an open log from the bottom up, hands each those that it needs, and starts
-//! the two tasks.
+//! the tasks.
 
 use std::sync::Arc;
 
@@ -8,14 +8,14 @@ use super::close::Closer;
 use super::lookup::Lookup;
 use super::open::{Opened, open};
 use super::settings::Settings;
-use crate::append::{Admission, Appender, Handovers, Line};
-use crate::codec::Codec;
+use crate::append::{Admission, Appender, Handovers, Line, Stamper};
+use crate::codec::{Codec, Decoder};
 use crate::custody::Custody;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Device, Filler, Flusher, Group, Planner, Writer, headroom};
 use crate::format::record::HeaderFormat;
 use crate::lsn::Lsn;
-use crate::progress::Progress;
+use crate::progress::{Fate, Progress};
 use crate::recovery::Recovery;
 use crate::retention::Retention;
 use crate::ring::{Drain, Ring};
@@ -39,8 +39,18 @@ pub struct Parts {
 pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&'static str>)> {
     let dir = dir.anchored()?;
     let host = Host::new(dir.scheduler());
-    let Opened { store, source, supply, spares, counters, recovery, caveat } =
-        open(&dir, settings, &host)?;
+    let Opened {
+        store,
+        source,
+        supply,
+        spares,
+        counters,
+        recovery,
+        caveat,
+        sealer,
+        needs_fresh_segment,
+        is_stamped,
+    } = open(&dir, settings, &host)?;
     let (control, segments, method) = (store.control(), &source.files, &settings.sync_method);
     let (layout, epoch, is_durable) =
         (control.layout, control.epoch, method.guarantee().is_durable());
@@ -51,7 +61,13 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     let progress = Arc::new(Progress::new(&host, counters, &ring, control.first()));
     let keeper_bell = progress.new_bell();
     let custody = Arc::new(Custody::new(&progress, &store, &source));
-    let retention = Arc::new(Retention::new(&progress, (&store, &source), &custody, &keeper_bell));
+    let retention = Arc::new(Retention::new(
+        &progress,
+        (&store, &source),
+        &custody,
+        &keeper_bell,
+        sealer.clone(),
+    ));
 
     let files = Arc::new(Files::new(&progress, segments, method.write_through(), &keeper_bell));
     files.open_ahead(supply.usable_end()).map_or(Ok(()), |(error, _)| Err(error))?;
@@ -74,12 +90,21 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
 
     // After a checkpoint at the end, all files but the one that holds the end are free.
     let free_bytes = (settings.max_files(&layout)? - 1).saturating_mul(layout.segment_size);
-    let codec = Codec::new(free_bytes.saturating_sub(headroom(epoch.pad_unit)));
+    let decoder = Decoder { keyring: sealer.as_ref().map(|sealer| sealer.keyring.clone()) };
+    let codec = Codec::new(
+        free_bytes.saturating_sub(headroom(epoch.pad_unit)),
+        settings.compression,
+        sealer,
+    );
     let line = Line::new(&progress, &writer.bell);
     let admission =
         Admission::new((&progress, &ring), (&space, writer.clone()), line, epoch.pad_unit);
     let admission = Arc::new(admission);
-    let handovers = Arc::new(Handovers::new((&progress, &admission, &filler), &writer.bell));
+    let handovers =
+        Arc::new(Handovers::new(&progress, (&codec, &admission, &filler), &writer.bell));
+    let stamper = settings.time_step.map(|step| {
+        Stamper::new((&progress, &retention), (&admission, &filler, &flusher), step, is_stamped)
+    });
     let appender = Appender::new(host.process, (codec, &admission, filler), &handovers);
 
     let background = Background::new(
@@ -88,19 +113,31 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
         (&admission, &handovers),
         settings.flush_interval,
     );
-    let lookup = Arc::new(Lookup::new(&progress, (&store, &source), &flusher));
+    let lookup = Arc::new(Lookup::new(&progress, (&store, &source), (&flusher, decoder)));
     let closer = Arc::new(Closer::new(
         (&progress, &flusher, &writer),
         (&retention, &custody, remover),
         (&store, &source),
+        stamper.clone(),
     ));
 
-    let tasks: [(&str, Box<dyn Task>); 2] =
-        [("pagewal-writer", Box::new(background)), ("pagewal-keeper", Box::new(keeper))];
-    for (name, task) in tasks {
-        let join = host.scheduler.start(name, task).inspect_err(|_| _ = closer.close());
-        closer.add_task(join.map_err(|cause| Error::io("start a thread", cause))?);
-    }
+    let start = |name, task: Box<dyn Task>| {
+        let join = host.scheduler.start(name, task);
+        join.map(|join| closer.add_task(join)).map_err(|cause| Error::io("start a thread", cause))
+    };
+    let run = || {
+        start("pagewal-writer", Box::new(background))?;
+        start("pagewal-keeper", Box::new(keeper))?;
+        if needs_fresh_segment {
+            // Only a header's worth of padding can be too much for a full log, which still has to open.
+            let padded = appender.finish_segment(layout.segment_size);
+            padded.err().filter(|error| error.kind() != ErrorKind::Full).map_or(Ok(()), Err)?;
+        }
+        let Some(stamper) = stamper else { return Ok(()) };
+        stamper.catch_up(Fate::Closing);
+        start("pagewal-clock", Box::new(stamper))
+    };
+    run().inspect_err(|_| _ = closer.close())?;
     Ok((Parts { progress, appender, flusher, retention, lookup, closer }, recovery, caveat))
 }
 

@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use super::writer::Writer;
-use crate::codec::{Batch, Encoded, Sink, padding};
+use crate::codec::{Batch, Codec, Encoded, Sink, padding};
 use crate::error::Result;
 use crate::format::record::{Epoch, HEADER_BYTES, Header, HeaderFormat, Tag};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::ring::{Refusal, Reservation, Ring};
+use crate::runtime::Event;
 
 /// Where an append went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub struct Filler {
     epoch: Epoch,
     /// Whether the sync method is a real sync. If not, headers do not say how far the log is durable.
     makes_claims: bool,
+    /// Rung by the first append after the log has been idle.
+    pub awakening: Arc<Event>,
 }
 
 impl Filler {
@@ -49,7 +52,8 @@ impl Filler {
         makes_claims: bool,
     ) -> Filler {
         let (progress, ring, writer) = (progress.clone(), ring.clone(), writer.clone());
-        Filler { progress, ring, writer, format, epoch, makes_claims }
+        let awakening = progress.new_bell();
+        Filler { progress, ring, writer, format, epoch, makes_claims, awakening }
     }
 
     /// If the log fails while this waits for room, the append is left unfinished but is not refused,
@@ -66,13 +70,27 @@ impl Filler {
         }
         let ends_quarter = range.start < range.end.align_down(self.ring.quarter());
         if ends_doze || ends_quarter && self.ring.has_backlog(range.end) {
-            self.writer.bell.notify();
+            self.ring_bells(ends_doze);
         }
         Appended { lsn: range.start, end: range.end, follows }
     }
 
-    pub fn fill_batch(&self, reservation: Reservation<'_>, batch: &mut Batch) -> Appended {
-        let appended = self.fill(reservation, &*batch);
+    #[cold]
+    fn ring_bells(&self, ends_doze: bool) {
+        self.writer.bell.notify();
+        if ends_doze {
+            self.awakening.notify();
+        }
+    }
+
+    /// For a batch that `codec` has prepared.
+    pub fn fill_batch(
+        &self,
+        reservation: Reservation<'_>,
+        codec: &Codec,
+        batch: &mut Batch,
+    ) -> Appended {
+        let appended = self.fill(reservation, codec.prepared(batch));
         batch.appended_at = Some(appended.lsn);
         appended
     }
@@ -127,15 +145,24 @@ struct Copying<'a> {
 
 impl Sink for Copying<'_> {
     #[inline(always)]
-    fn header(&mut self, len: usize, tag: Tag, payload_crc: u32) {
-        let Filler { progress, format, epoch, makes_claims, .. } = self.filler;
+    fn next_header(&self, len: usize, tag: Tag) -> Header {
+        let Filler { progress, epoch, makes_claims, .. } = self.filler;
         let claim = if *makes_claims { progress.durable() } else { Lsn::ZERO };
         let (lsn, epoch) = (self.reservation.cursor(), epoch.number);
-        let header = Header { lsn, len: len as u32, tag, epoch, claim, payload_crc, checksum: 0 };
+        Header { lsn, len: len as u32, tag, epoch, claim, payload_crc: 0, checksum: 0 }
+    }
+
+    #[inline(always)]
+    fn put_header(&mut self, header: &Header) {
+        let format = self.filler.format;
         // Encoded again for the rare case, so that the usual one goes from registers to the ring.
-        if self.is_abandoned || !self.reservation.put(&format.encode(&header)) {
-            self.put_in_pieces(&format.encode(&header));
+        if self.is_abandoned || !self.reservation.put(&format.encode(header)) {
+            self.put_in_pieces(&format.encode(header));
         }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.is_abandoned
     }
 
     #[inline(always)]

@@ -2,10 +2,11 @@
 //!
 //! A decoded copy always has `first <= checkpoint <= mark`, inside the segments that it names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::features::Features;
 use super::history::History;
 use super::record::Epoch;
 use super::segment::{Layout, RawLayout, SegmentNo};
@@ -42,8 +43,11 @@ pub struct Control {
     /// The highest prepared segment.
     pub highest: SegmentNo,
     pub checkpoint: Lsn,
+    /// As it is stored: sealed, if `features` has a seal for it.
     pub note: Vec<u8>,
     pub slots: BTreeMap<String, Lsn>,
+    /// `epoch` repeats its bits, and where sealing begins.
+    pub features: Features,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -81,13 +85,20 @@ impl Control {
             layout,
             history,
             state: LogState::Closed,
-            epoch: Epoch { number: epoch, start, pad_unit: 1 },
+            epoch: Epoch::new(epoch, start, 1, &Features::default()),
             mark: start,
             highest: layout.segment_before(start),
             checkpoint: start,
             note: Vec::new(),
             slots: BTreeMap::new(),
+            features: Features::default(),
         }
+    }
+
+    /// Brings the epoch in line with a change of the features.
+    pub fn take_note_of_features(&mut self) {
+        let Epoch { number, start, pad_unit, .. } = self.epoch;
+        self.epoch = Epoch::new(number, start, pad_unit, &self.features);
     }
 
     /// The oldest position that anyone has asked to keep.
@@ -107,6 +118,13 @@ impl Control {
 
     pub fn prepared_end(&self) -> Lsn {
         self.layout.end_of(self.highest)
+    }
+
+    /// The keys that it takes to read the note, and all that the log keeps up to `end`.
+    pub fn key_ids(&self, end: Lsn) -> BTreeSet<u32> {
+        let Features { keys, note_seal, .. } = &self.features;
+        let ids = keys.iter().flat_map(|keys| keys.ids_for(self.first()..end));
+        ids.chain(note_seal.map(|seal| seal.key.id())).collect()
     }
 
     pub fn encode(&self, sequence: u64) -> [u8; CHECKSUMMED_SIZE] {
@@ -133,13 +151,15 @@ impl Control {
             slot.name_len = Le32::new(name.len() as u32);
             slot.name[..name.len()].copy_from_slice(name.as_bytes());
         }
-        encode_block(MAGIC, &raw)
+        encode_block(MAGIC, &raw, self.features.encode())
     }
 
     /// Returns the copy's sequence number and its content.
     pub fn decode(block: &[u8; CHECKSUMMED_SIZE]) -> Result<(u64, Control), Flaw> {
         const IMPOSSIBLE: Flaw = Flaw::Invalid("the control file holds impossible values");
-        let raw: &Raw = decode_block(MAGIC, block, "the control file fails its checksum")?;
+        let (raw, features): (&Raw, _) =
+            decode_block(MAGIC, block, "the control file fails its checksum")?;
+        let features = Features::decode(features)?;
         let state = [LogState::Open, LogState::Closed, LogState::Backup]
             .into_iter()
             .find(|&state| state as u32 == raw.state.get())
@@ -153,16 +173,18 @@ impl Control {
             layout: raw.layout.get()?,
             history: raw.history.get().into(),
             state,
-            epoch: Epoch {
-                number: raw.epoch.get(),
-                start: raw.epoch_start.get().into(),
-                pad_unit: raw.pad_unit.get(),
-            },
+            epoch: Epoch::new(
+                raw.epoch.get(),
+                raw.epoch_start.get().into(),
+                raw.pad_unit.get(),
+                &features,
+            ),
             mark: raw.mark.get().into(),
             highest: SegmentNo(raw.highest.get()),
             checkpoint: raw.checkpoint.get().into(),
             note: raw.note.get(..raw.note_len.get() as usize).ok_or(IMPOSSIBLE)?.to_vec(),
             slots: slots.collect::<Option<_>>().ok_or(IMPOSSIBLE)?,
+            features,
         };
         let sequence = raw.sequence.get();
         let sound = control.is_consistent()
@@ -172,9 +194,13 @@ impl Control {
     }
 
     fn is_consistent(&self) -> bool {
-        let Epoch { number, start, pad_unit } = self.epoch;
+        let Epoch { number, start, pad_unit, .. } = self.epoch;
+        let Features { keys, note_seal, .. } = &self.features;
         let mut positions = self.slots.values().copied().chain([self.checkpoint, start]);
         number != 0
+            && self.epoch == Epoch::new(number, start, pad_unit, &self.features)
+            && keys.as_ref().is_none_or(|keys| keys.last().start <= self.mark)
+            && note_seal.is_some() == (keys.is_some() && !self.note.is_empty())
             && pad_unit.is_power_of_two()
             && pad_unit <= self.layout.page_size
             && self.layout.can_hold(self.highest)

@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 use memoffset::{offset_of, span_of};
 
+use super::features::{Features, Required};
 use super::{Flaw, Le32, Le64, Novelty, crc};
 use crate::lsn::Lsn;
 
@@ -11,12 +12,24 @@ pub const HEADER_SIZE: usize = size_of::<Raw>();
 pub const HEADER_BYTES: u64 = HEADER_SIZE as u64;
 pub const EPOCH_OFFSET: usize = offset_of!(Raw, epoch);
 pub const MAX_PAYLOAD: usize = 1 << 30;
+pub const MAX_FRAME_RECORDS: usize = 256;
+/// What a sealed frame adds to one record: its size, a key's id, a salt and a tag.
+const MAX_FRAME_OVERHEAD: usize = 40;
+pub const TIME_STAMP_SIZE: usize = 12;
 
 const DATA: u32 = 1;
 const PADDING: u32 = 2;
+const FRAME: u32 = 3;
+const TIME_STAMP: u32 = 4;
+const KIND: u32 = 0xff;
 /// Flags that place a record in its batch.
 const NOT_LAST: u32 = 1 << 8;
 const NOT_FIRST: u32 = 1 << 9;
+/// A frame's fields.
+const PACKING_SHIFT: u32 = 10;
+const SEALED: u32 = 1 << 12;
+const COUNT_SHIFT: u32 = 16;
+const FRAME_FIELDS: u32 = NOT_LAST | NOT_FIRST | 3 << PACKING_SHIFT | SEALED | 0xff << COUNT_SHIFT;
 const NO_CLAIM: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,13 +48,75 @@ struct Raw {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag(u32);
 
+/// How a frame's records are compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    None = 0,
+    Lz4 = 1,
+    Zstd = 2,
+}
+
+impl Packing {
+    pub fn required(self) -> Required {
+        [Required::NONE, Required::LZ4, Required::ZSTD][self as usize]
+    }
+}
+
 impl Tag {
     pub const PADDING: Tag = Tag(PADDING);
+    pub const TIME_STAMP: Tag = Tag(TIME_STAMP);
 
     #[inline]
     pub fn data(starts_batch: bool, ends_batch: bool) -> Tag {
         let flag = |unset, flag| if unset { 0 } else { flag };
         Tag(DATA | flag(starts_batch, NOT_FIRST) | flag(ends_batch, NOT_LAST))
+    }
+
+    /// A frame of `count` records, in the place that this data record has in its batch.
+    pub fn into_frame(self, count: usize, packing: Packing, is_sealed: bool) -> Tag {
+        debug_assert!(self.is_data() && (1..=MAX_FRAME_RECORDS).contains(&count));
+        let fields = (count as u32 - 1) << COUNT_SHIFT | (packing as u32) << PACKING_SHIFT;
+        Tag(self.0 & !KIND | FRAME | fields | if is_sealed { SEALED } else { 0 })
+    }
+
+    /// Whether it is a plain record of a caller's.
+    #[inline]
+    pub fn is_data(self) -> bool {
+        self.0 & KIND == DATA
+    }
+
+    #[inline]
+    pub fn is_frame(self) -> bool {
+        self.0 & KIND == FRAME
+    }
+
+    /// How many of a caller's records it holds. Readers skip one that holds none.
+    #[inline]
+    pub fn records(self) -> u64 {
+        if self.is_frame() { u64::from(self.0 >> COUNT_SHIFT) + 1 } else { self.is_data().into() }
+    }
+
+    pub fn packing(self) -> Packing {
+        match self.0 >> PACKING_SHIFT & 3 {
+            1 => Packing::Lz4,
+            2 => Packing::Zstd,
+            _ => Packing::None,
+        }
+    }
+
+    pub fn is_sealed(self) -> bool {
+        self.0 & SEALED != 0
+    }
+
+    /// Whether this release knows a record with this tag and length.
+    #[inline(always)]
+    fn is_known(self, len: usize) -> bool {
+        if self.0 & !(NOT_LAST | NOT_FIRST) == DATA || self == Tag::PADDING {
+            return len <= MAX_PAYLOAD;
+        }
+        let is_frame = self.0 & !FRAME_FIELDS == FRAME && self.0 >> PACKING_SHIFT & 3 != 3;
+        is_frame && len <= MAX_PAYLOAD + MAX_FRAME_OVERHEAD
+            || self == Tag::TIME_STAMP && len == TIME_STAMP_SIZE
     }
 
     #[inline]
@@ -79,6 +154,29 @@ impl Header {
     pub fn end(&self) -> Lsn {
         self.payload_start().plus(self.len.into())
     }
+
+    /// Its stored bytes before the two checksums.
+    pub fn front(&self) -> [u8; offset_of!(Raw, payload_crc)] {
+        *bytemuck::bytes_of(&self.raw()).first_chunk().expect("a part of it")
+    }
+
+    #[inline(always)]
+    fn raw(&self) -> Raw {
+        // The claim is stored as its distance behind the record. If that lag does not fit, no claim
+        // is stored: a clamped lag would call bytes durable that may not be.
+        let lag = match self.claim {
+            Lsn::ZERO => NO_CLAIM,
+            claim => u32::try_from(self.lsn.since(claim)).unwrap_or(NO_CLAIM),
+        };
+        Raw {
+            len: Le32::new(self.len),
+            tag: Le32::new(self.tag.0),
+            epoch: Le32::new(self.epoch),
+            lag: Le32::new(lag),
+            payload_crc: Le32::new(self.payload_crc),
+            header_crc: Le32::zeroed(),
+        }
+    }
 }
 
 /// Encodes and checks the record headers of one log.
@@ -102,20 +200,7 @@ impl HeaderFormat {
 
     #[inline(always)]
     pub fn encode(self, header: &Header) -> [u8; HEADER_SIZE] {
-        // The claim is stored as its distance behind the record. If that lag does not fit, no claim
-        // is stored: a clamped lag would call bytes durable that may not be.
-        let lag = match header.claim {
-            Lsn::ZERO => NO_CLAIM,
-            claim => u32::try_from(header.lsn.since(claim)).unwrap_or(NO_CLAIM),
-        };
-        let mut raw = Raw {
-            len: Le32::new(header.len),
-            tag: Le32::new(header.tag.0),
-            epoch: Le32::new(header.epoch),
-            lag: Le32::new(lag),
-            payload_crc: Le32::new(header.payload_crc),
-            header_crc: Le32::zeroed(),
-        };
+        let mut raw = header.raw();
         raw.header_crc = Le32::new(self.checksum(header.lsn, &raw));
         bytemuck::cast(raw)
     }
@@ -128,9 +213,8 @@ impl HeaderFormat {
         if raw.header_crc.get() != self.checksum(lsn, raw) || raw.epoch.get() == 0 {
             return Err(Flaw::Invalid("a record header fails its checksum"));
         }
-        let tag = raw.tag.get();
-        let known = tag == PADDING || tag & !(NOT_LAST | NOT_FIRST) == DATA;
-        if !known || raw.len.get() as usize > MAX_PAYLOAD {
+        let tag = Tag(raw.tag.get());
+        if !tag.is_known(raw.len.get() as usize) {
             return Err(Flaw::Unknown(Novelty::Feature));
         }
         let claim = match raw.lag.get() {
@@ -140,12 +224,28 @@ impl HeaderFormat {
         Ok(Header {
             lsn,
             len: raw.len.get(),
-            tag: Tag(tag),
+            tag,
             epoch: raw.epoch.get(),
             claim,
             payload_crc: raw.payload_crc.get(),
             checksum: raw.header_crc.get(),
         })
+    }
+
+    /// The frame in `bytes`, which lie at `start`, that holds a record at `lsn` other than its first.
+    pub fn frame_around(self, lsn: Lsn, (start, bytes): (Lsn, &[u8])) -> Option<Header> {
+        let distances = 1..=lsn.since(start).min(MAX_FRAME_RECORDS as u64 - 1);
+        distances.into_iter().find_map(|distance| {
+            let at = lsn.minus(distance);
+            let bytes = bytes.get(at.since(start) as usize..)?.first_chunk()?;
+            let tag = Tag(bytemuck::cast_ref::<_, Raw>(bytes).tag.get());
+            (tag.is_frame() && tag.records() > distance).then(|| self.decode(at, bytes).ok())?
+        })
+    }
+
+    /// How every time stamp starts.
+    pub fn time_stamp_needle() -> [u8; 8] {
+        bytemuck::cast([Le32::new(TIME_STAMP_SIZE as u32), Le32::new(TIME_STAMP)])
     }
 }
 
@@ -157,9 +257,43 @@ pub struct Epoch {
     pub start: Lsn,
     /// What this epoch's flushes are padded to; 1 if they are not.
     pub pad_unit: u64,
+    /// The log's features, and where its records begin to be sealed.
+    pub required: Required,
+    sealed_from: Lsn,
 }
 
 impl Epoch {
+    pub fn new(number: u32, start: Lsn, pad_unit: u64, features: &Features) -> Epoch {
+        let (required, sealed_from) = (features.required, features.sealed_from());
+        Epoch { number, start, pad_unit, required, sealed_from }
+    }
+
+    /// Fails if the log's features rule out a record of this kind at its place.
+    #[inline]
+    pub fn check_kind(&self, header: &Header) -> Result<(), Flaw> {
+        if header.tag.is_data() && header.lsn < self.sealed_from {
+            return Ok(());
+        }
+        self.check_other_kind(header.lsn, header.tag)
+    }
+
+    #[inline(never)]
+    fn check_other_kind(&self, lsn: Lsn, tag: Tag) -> Result<(), Flaw> {
+        let is_allowed = if tag.is_frame() {
+            let sealing = if tag.is_sealed() { Required::ENCRYPTION } else { Required::NONE };
+            self.required.has_frames() && self.required.contains(tag.packing().required() | sealing)
+        } else {
+            tag != Tag::TIME_STAMP || self.required.contains(Required::TIMES)
+        };
+        if !is_allowed {
+            Err(Flaw::Unknown(Novelty::Feature))
+        } else if lsn >= self.sealed_from && tag.records() > 0 && !tag.is_sealed() {
+            Err(Flaw::Broken("a record is not encrypted, though the log is"))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether `header` belongs in the log, behind a record of epoch `previous`.
     #[inline]
     pub fn admits(&self, header: &Header, previous: u32) -> bool {

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::features::Features;
 use super::history::History;
 use super::{CHECKSUMMED_SIZE, Flaw, Le32, Le64, Novelty, decode_block, encode_block};
 use crate::lsn::Lsn;
@@ -52,6 +53,12 @@ impl SegmentNo {
         let name = name.to_str()?;
         let number = SegmentNo(u64::from_str_radix(name.strip_suffix(SUFFIX)?, 16).ok()?);
         ((1..Self::LIMIT).contains(&number.0) && number.file_name() == name).then_some(number)
+    }
+}
+
+impl From<SegmentNo> for u64 {
+    fn from(number: SegmentNo) -> u64 {
+        number.0
     }
 }
 
@@ -145,11 +152,12 @@ pub struct Stamp {
     pub first: Lsn,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SegmentHeader {
     pub layout: Layout,
     pub number: SegmentNo,
     pub stamp: Option<Stamp>,
+    pub features: Features,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -173,7 +181,7 @@ impl SegmentHeader {
             raw.history = Le64::new(stamp.history);
             raw.first = Le64::new(stamp.first);
         }
-        encode_block(MAGIC, &raw)
+        encode_block(MAGIC, &raw, self.features.encode())
     }
 
     /// Whether `block` could be a header whose write was cut short: each byte of its magic is
@@ -183,7 +191,9 @@ impl SegmentHeader {
     }
 
     pub fn decode(block: &[u8; CHECKSUMMED_SIZE]) -> Result<SegmentHeader, Flaw> {
-        let raw: &Raw = decode_block(MAGIC, block, "a segment header fails its checksum")?;
+        let (raw, features): (&Raw, _) =
+            decode_block(MAGIC, block, "a segment header fails its checksum")?;
+        let features = Features::decode(features)?.for_segment();
         let (layout, number) = (raw.layout.get()?, SegmentNo(raw.number.get()));
         let stamp = match raw.flags.get() {
             0 => None,
@@ -200,6 +210,6 @@ impl SegmentHeader {
         if number < SegmentNo::FIRST || !layout.can_hold(number) || !stamp.is_none_or(fits) {
             return Err(Flaw::Invalid("a segment header holds impossible positions"));
         }
-        Ok(SegmentHeader { layout, number, stamp })
+        Ok(SegmentHeader { layout, number, stamp, features })
     }
 }

@@ -15,12 +15,12 @@ use super::intake::{Holding, Intake};
 use crate::engine::Lookup;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::Flusher;
-use crate::format::segment::{SegmentNo, Stamp};
+use crate::format::segment::{SegmentHeader, SegmentNo, Stamp};
 use crate::lsn::Lsn;
 #[cfg(doc)]
 use crate::read::Reader;
 use crate::read::{Scanner, walk};
-use crate::store::Draft;
+use crate::store::{CONTROL, Draft};
 
 /// A log's segments in order, as they are finished. See
 /// [`Wal::finished_segments`](crate::Wal::finished_segments).
@@ -105,7 +105,7 @@ impl FinishedSegments {
     fn check_records(&mut self, end: Lsn) -> Result<()> {
         let FinishedSegments { log, scanner, batch, .. } = self;
         log.origin.check_kept(batch.end)?;
-        let walked = walk(scanner, (end, log.progress.durable()), |header| {
+        let walked = walk(scanner, (end, log.progress.durable()), |header, _| {
             if header.tag.ends_batch() {
                 *batch = batch.end..header.end();
             }
@@ -170,6 +170,7 @@ impl FinishedSegment {
         self.log.progress.host.process.check()?;
         let (source, control) = (&self.log.source, self.log.control());
         let archive = source.files.dir.sibling(archive.as_ref()).anchored()?;
+        let archive = archive.creating_with(source.files.dir.permissions_of(CONTROL));
         let retained = self.check_retained(self.number);
         if !self.copied.has(&archive.path, self.number) {
             retained.clone()?;
@@ -191,7 +192,12 @@ impl FinishedSegment {
             self.check_previous(&intake, previous)?;
             let stamp =
                 Stamp { history: control.history, epoch: control.epoch.number, first: self.first };
-            let draft = Draft::of_segment(source, (self.number, Some(stamp)), Lsn::LIMIT, archive);
+            let range = control.layout.start_of(self.number)..control.layout.end_of(self.number);
+            let draft = source.header_for_copy(self.number, &control.features).and_then(|own| {
+                let features = control.features.for_archive(range, own.features);
+                let header = SegmentHeader { stamp: Some(stamp), features, ..own };
+                Draft::of_segment(source, &header, Lsn::LIMIT, archive)
+            });
             if let Err(error) = self.check_retained(self.number) {
                 return draft.map_or(Ok(()), |draft| draft.discard()).and(Err(error));
             }

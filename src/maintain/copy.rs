@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::cut::pull_back;
-use super::survey::Survey;
+use super::survey::{Status, Survey};
 use crate::engine::Lookup;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::Flusher;
@@ -54,7 +54,7 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
         let kept = survey.control.first()..end;
         if !matches!(refusal.kind(), ErrorKind::InvalidLsn | ErrorKind::Damaged)
             || end > survey.verdict.end
-            || read::tally(&survey.source, survey.control.epoch, kept, &mut |_| {})?.end != end
+            || read::tally(&survey.source, survey.control.epoch, kept)?.end != end
         {
             return Err(refusal);
         }
@@ -90,10 +90,10 @@ fn has_same_records(from: &Arc<Source>, to: &Dir, control: &Control) -> Result<b
     let mut original = scanner(from.clone());
     let mut copied = scanner(Source::to_check(to, control.layout, store::CONTROL)?);
     let mut is_same = Ok(true);
-    let flaw = read::walk(&mut original, (control.mark, control.mark), |header| {
+    let flaw = read::walk(&mut original, (control.mark, control.mark), |header, _| {
         if let Ok(true) = is_same {
             let found = copied.skip(control.mark).map_err(|stop| copied.damage(stop));
-            is_same = if_sound(found).map(|found| found == Some(*header));
+            is_same = if_sound(found).map(|found| found.is_some_and(|(found, _)| found == *header));
         }
     })?;
     Ok(is_same? && flaw.map_or(Ok(true), |flaw| Err(original.damage(flaw.into())))?)
@@ -111,6 +111,13 @@ fn copy_surveyed(survey: &Survey, control: &Control, to: Dir) -> Result<()> {
         let message = "the archive holds only the middle of one batch; archive more segments";
         return Err(Error::new(ErrorKind::NotFound, message).in_file(&survey.source.files.dir.path));
     }
+    // An archive's features are those of many headers together.
+    if survey.status == Status::Archive {
+        control
+            .features
+            .check_fit()
+            .map_err(|error| error.in_file(&survey.source.files.dir.path))?;
+    }
     copy(&survey.source, control, to).map_err(|error| match error.kind() {
         ErrorKind::Damaged => survey.origin().explain(error.lsn().unwrap_or(control.mark), error),
         _ => error,
@@ -118,7 +125,10 @@ fn copy_surveyed(survey: &Survey, control: &Control, to: Dir) -> Result<()> {
 }
 
 fn copy(from: &Arc<Source>, control: &Control, to: Dir) -> Result<()> {
-    let to = to.anchored()?;
+    // An archive has no control file, but its segments have the mode of one.
+    let names = [store::CONTROL.to_owned(), control.oldest().file_name()];
+    let permissions = names.iter().find_map(|name| from.files.dir.permissions_of(name));
+    let to = to.anchored()?.creating_with(permissions);
     check_unused(&to)?;
     to.create()?;
     let lock = Lock::take(&to)?;
@@ -137,12 +147,12 @@ fn copy(from: &Arc<Source>, control: &Control, to: Dir) -> Result<()> {
 fn fill(from: &Arc<Source>, control: &Control, lock: &Lock) -> Result<()> {
     let to = &lock.dir;
     for number in control.oldest().through(control.highest) {
-        Draft::of_segment(from, (number, None), control.mark, to)?.publish()?;
+        let header = from.header_for_copy(number, &control.features)?;
+        Draft::of_segment(from, &header, control.mark, to)?.publish()?;
     }
     to.sync()?;
 
-    let check =
-        |source| read::tally(source, control.epoch, control.first()..control.mark, &mut |_| {});
+    let check = |source| read::tally(source, control.epoch, control.first()..control.mark);
     let copied = Source::to_check(to, control.layout, store::LOCK)?;
     if let Some(damage) = check(&copied)?.damage {
         return Err(check(from)?.damage.unwrap_or(damage));

@@ -24,6 +24,7 @@ pub struct Closed {
 impl Closed {
     pub fn take(dir: Dir) -> Result<Closed> {
         let dir = dir.anchored()?;
+        let dir = dir.clone().creating_with(dir.permissions_of(store::CONTROL));
         Listing::of(&dir)?.expect_log(&dir)?;
         let lock = Lock::take(&dir)?;
         let (listing, blocks) = (Listing::of(&lock.dir)?, lock.blocks()?);
@@ -81,7 +82,9 @@ pub fn pull_back(control: &mut Control, end: Lsn, history: History) -> Result<()
     if control.checkpoint > end {
         control.checkpoint = end;
         control.note.clear();
+        control.features.note_seal = None;
     }
+    control.features.cut_at(end);
     control.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
     control.history = history;
     recovery::begin_epoch(control, end, control.epoch.pad_unit, LogState::Closed)

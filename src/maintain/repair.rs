@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::cut::{Closed, pull_back};
+use crate::codec::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
 use crate::format::record::HEADER_BYTES;
@@ -55,14 +56,17 @@ impl Repair {
         let (mut damage, mut unsound) = (damage_of(log.find_end())?, BTreeSet::new());
         for &number in log.listing.segments.range(control.oldest()..) {
             // A bad file past the highest is no damage, but one of another format stops the repair.
-            let flaw = damage_of(log.source.open_checked(number))?;
+            let flaw = damage_of(log.source.checked_header(number))?;
             if let Some(error) = flaw.filter(|_| number <= control.highest) {
                 damage.get_or_insert(error);
                 unsound.insert(number);
             }
         }
 
-        let tally = |from| read::tally(&salvage, control.epoch, from..control.mark, &mut |_| {});
+        let decoder = Decoder::for_log(&control);
+        let tally_of =
+            |range| read::tally_decoding((&salvage, &decoder), control.epoch, range, &mut |_| {});
+        let tally = |from| tally_of(from..control.mark);
         let (mut first, mut dropped) = (control.first(), Vec::new());
         let mut whole = tally(first)?;
         damage = damage.or(whole.damage.clone());
@@ -81,6 +85,11 @@ impl Repair {
         let limit = if control.state == LogState::Open { files_end } else { control.mark };
         if end == control.mark {
             end = read::whole_until(&salvage, control.epoch, end..limit)?;
+            // Finding the end decodes nothing.
+            if control.epoch.required.has_frames() {
+                let tail = tally_of(control.mark..end)?;
+                (end, damage) = (tail.end, damage.or(tail.damage));
+            }
         }
         let epoch = control.epoch.number;
         let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound, epoch };
@@ -208,7 +217,8 @@ impl Repair {
             let is_sound =
                 self.log.listing.segments.contains(&number) && !self.unsound.contains(&number);
             if !is_sound || unproven < end && number >= layout.segment_of(unproven) {
-                let draft = Draft::of_segment(&self.salvage, (number, None), end, dir)?;
+                let header = self.log.source.header_for_copy(number, &control.features)?;
+                let draft = Draft::of_segment(&self.salvage, &header, end, dir)?;
                 // Another block has become unreadable, so the copy may have zeros in place of
                 // records that the plan keeps.
                 if self.salvage.unreadable() != unreadable {
@@ -219,7 +229,7 @@ impl Repair {
             }
         }
         dir.sync()?;
-        let tail = read::tally(&self.log.source, control.epoch, unproven..end, &mut |_| {})?;
+        let tail = read::tally(&self.log.source, control.epoch, unproven..end)?;
         tail.damage.map_or(Ok(()), Err)?;
 
         store.update(|control| {

@@ -6,12 +6,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::codec::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
+use crate::format::features::Features;
 use crate::format::record::Epoch;
 use crate::format::segment::{SegmentNo, Stamp};
 use crate::lsn::Lsn;
-use crate::read::{self, Origin, Reader, Scanner, Verdict};
+use crate::read::{self, Origin, Reader, Scanner, Times, Verdict};
 use crate::store::{self, Listing, Source};
 use crate::vfs::Dir;
 
@@ -53,6 +55,8 @@ pub struct Survey {
     pub source: Arc<Source>,
     /// For an archive, made up from its stamps.
     pub control: Control,
+    /// It has no key until it is given some.
+    pub decoder: Decoder,
     pub status: Status,
     pub verdict: Verdict,
     /// What lies past the verdict's end, if that is not just a torn tail.
@@ -104,7 +108,7 @@ impl Survey {
         let source = Source::to_check(dir, control.layout, store::CONTROL)?;
         let judged = source
             .check_tail(control.mark, control.highest)
-            .and_then(|()| read::judge(&source, &control));
+            .and_then(|_| read::judge(&source, &control));
         let (verdict, damage) = match judged {
             Ok(verdict) => match read::records_past_highest(&source, &control, listing)? {
                 // The records are damage only if the control file has not changed. Otherwise:
@@ -120,7 +124,7 @@ impl Survey {
                 } else {
                     control.mark
                 };
-                let tally = read::tally(&source, control.epoch, control.mark..limit, &mut |_| {})?;
+                let tally = read::tally(&source, control.epoch, control.mark..limit)?;
                 (Verdict { end: tally.end, ..Verdict::at(control.mark) }, Some(error))
             }
             Err(error) => return Err(error),
@@ -132,6 +136,7 @@ impl Survey {
         };
         Ok(Survey {
             source,
+            decoder: Decoder::for_log(&control),
             control,
             status,
             verdict,
@@ -149,9 +154,10 @@ impl Survey {
         let (mut last, mut flaw, mut is_incoherent) = (first, None, false);
         // Keep the last two stamped boundaries, since the last may lie past the archive's end.
         let (mut epoch, mut boundaries) = (oldest.epoch, [oldest.first; 2]);
+        let mut features = Features::default();
         for number in first.through(newest) {
-            let stamp = match archived_stamp(&source, listing, number, oldest) {
-                Ok(Ok(stamp)) => stamp,
+            let (stamp, own) = match archived_stamp(&source, listing, number, oldest) {
+                Ok(Ok(header)) => header,
                 Ok(Err(misfit)) => {
                     (flaw, is_incoherent) = (Some(misfit), true);
                     break;
@@ -162,6 +168,7 @@ impl Survey {
                 }
                 Err(error) => return Err(error),
             };
+            features.merge(own);
             (last, epoch) = (number, epoch.max(stamp.epoch));
             if stamp.first > boundaries[1] {
                 boundaries = [boundaries[1], stamp.first];
@@ -170,12 +177,16 @@ impl Survey {
         let limit = layout.end_of(last);
         let last_boundary =
             boundaries.into_iter().rfind(|&lsn| lsn <= limit).unwrap_or(oldest.first);
-        let epoch = Epoch { number: epoch, start: Lsn::LIMIT, pad_unit: 1 };
-        let tally = read::tally(&source, epoch, last_boundary..limit, &mut |_| {})?;
+        let epoch = Epoch::new(epoch, Lsn::LIMIT, 1, &features);
+        let tally = read::tally(&source, epoch, last_boundary..limit)?;
+        features.end_at(tally.end);
+        let epoch = Epoch::new(epoch.number, epoch.start, 1, &features);
         let empty = Control::empty(layout, oldest.history, epoch.number, oldest.first);
+        let control = Control { epoch, mark: tally.end, highest: last, features, ..empty };
         Ok(Survey {
             source,
-            control: Control { epoch, mark: tally.end, highest: last, ..empty },
+            decoder: Decoder::for_log(&control),
+            control,
             status: Status::Archive,
             verdict: Verdict::at(tally.end),
             damage: tally.damage.filter(|_| !tally.overran && !is_incoherent).or(flaw),
@@ -193,9 +204,40 @@ impl Survey {
     }
 
     pub fn reader(&self, from: Lsn) -> Result<Reader> {
-        let scanner = self.scanner_at(from, false)?;
-        let reader = Reader::new(scanner, self.verdict.end, self.origin(), self.control.history);
+        let scanner = self.scanner_at(from, false)?.decoding(&self.decoder);
+        let reader =
+            Reader::new(scanner, from..self.verdict.end, self.origin(), self.control.history);
         Ok(reader.ending_in(self.damage.clone()))
+    }
+
+    /// Asks its time stamps. A reused segment has none, so even an answer counts only if none was.
+    pub fn times<T>(&self, ask: impl FnOnce(Times<'_>) -> Result<T>) -> Result<T> {
+        let kept = self.control.first()..self.verdict.end;
+        let answer = ask(Times { source: &self.source, epoch: self.control.epoch, kept });
+        match self.origin().check_kept(self.control.first()) {
+            Err(error) if error.kind() == ErrorKind::Trimmed => Err(error),
+            _ => answer,
+        }
+    }
+
+    /// Adds the keys that `provider` has to those for reading.
+    #[cfg(feature = "encryption")]
+    pub fn unlock(&mut self, provider: &dyn crate::codec::KeyProvider) -> Result<()> {
+        let in_dir = |error: Error| error.in_file(&self.source.files.dir.path);
+        let Some(keys) = &self.decoder.keyring else {
+            let message = "the log is not encrypted; read it without keys";
+            return Err(in_dir(Error::new(ErrorKind::InvalidOptions, message)));
+        };
+        let keys =
+            keys.joined_by(provider, &self.control.key_ids(self.verdict.end)).map_err(in_dir)?;
+        let decoder = Decoder { keyring: Some(Arc::new(keys)) };
+        if let Err(error) = decoder.note(&self.control)
+            && error.kind() == ErrorKind::Damaged
+        {
+            return Err(in_dir(error));
+        }
+        self.decoder = decoder;
+        Ok(())
     }
 
     /// A scanner at `lsn`, once that is known to be a boundary.
@@ -216,13 +258,27 @@ impl Survey {
         store::unreadable_copy(dir)?.map_or(Ok(()), Err)
     }
 
+    pub fn whole_from(&self, first: Lsn) -> Result<Verified> {
+        self.scanner_at(first, true)?;
+        let (range, epoch) = (first..self.verdict.end, self.control.epoch);
+        let read::Tally { end, records, data_bytes, damage, .. } =
+            read::tally_decoding((&self.source, &self.decoder), epoch, range, &mut |_| {})?;
+        damage.map_or(Ok(()), |_| self.origin().check_kept(end))?;
+        Ok(Verified { first, end, records, data_bytes, torn_bytes: 0 })
+    }
+
     /// Checks every record, and tells `progress` how many bytes of how many are done.
     pub fn verify(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Verified> {
         let (start, end) = (self.control.first(), self.verdict.end);
         let mut report = |at: Lsn| progress(at.since(start), end.since(start));
         let mut first = start;
         loop {
-            let tally = read::tally(&self.source, self.control.epoch, first..end, &mut report)?;
+            let tally = read::tally_decoding(
+                (&self.source, &self.decoder),
+                self.control.epoch,
+                first..end,
+                &mut report,
+            )?;
             let Some(damage) = tally.damage else {
                 report(end);
                 let (records, data_bytes, torn_bytes) =
@@ -248,10 +304,13 @@ fn archived_stamp(
     listing: &Listing,
     number: SegmentNo,
     oldest: Stamp,
-) -> Result<Result<Stamp>> {
+) -> Result<Result<(Stamp, Features)>> {
     let problem = if listing.segments.contains(&number) {
-        match source.open_checked(number)?.1 {
-            Some(stamp) if stamp.history == oldest.history => return Ok(Ok(stamp)),
+        let header = source.checked_header(number)?;
+        match header.stamp {
+            Some(stamp) if stamp.history == oldest.history => {
+                return Ok(Ok((stamp, header.features)));
+            }
             Some(stamp) => format!(
                 "the archive holds two histories, {} and {}; move one to a directory of its own",
                 oldest.history, stamp.history

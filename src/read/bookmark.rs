@@ -144,22 +144,26 @@ impl Bookmark {
         Err(self.diverged(&cause))
     }
 
-    /// Moves `scanner` from the bookmark's start to its end. Fails unless the records between are
-    /// the ones that the bookmark was made from.
-    pub(crate) fn retrace(&self, scanner: &mut Scanner) -> Result<Trail> {
+    /// Moves `scanner` from the bookmark's start to its end, or to the frame that holds that, and gives
+    /// the trail up to there. Fails unless the records between are the ones that the bookmark was
+    /// made from. The log can be read up to `limit`.
+    pub(crate) fn retrace(&self, scanner: &mut Scanner, limit: Lsn) -> Result<Trail> {
         let mut trail = Trail::empty(self.trail.start, self.trail.epoch);
         if self.trail.start == self.end {
             return Ok(trail);
         }
         while scanner.position() < self.end {
-            match scanner.peek(self.end) {
-                Ok(header) => {
-                    trail.add(&header);
-                    scanner.seek(header.end());
-                }
+            let header = match scanner.peek(limit) {
+                Ok(header) => header,
                 Err(Stop::Flaw(Flaw::Invalid(_))) => break,
                 Err(stop) => return Err(scanner.damage(stop)),
+            };
+            let before = trail;
+            trail.add(&header);
+            if self.end.since(header.lsn) < header.tag.records() && trail == self.trail {
+                return Ok(before);
             }
+            scanner.seek(header.end());
         }
         if scanner.position() == self.end && trail == self.trail {
             return Ok(trail);

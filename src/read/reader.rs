@@ -1,6 +1,7 @@
 //! The public reader: a gap-free run of durable records, or an error.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::bookmark::{Bookmark, Trail};
@@ -8,8 +9,9 @@ use super::origin::Origin;
 use super::outside;
 use super::scanner::{Scanner, Stop};
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::Flaw;
 use crate::format::history::History;
-use crate::format::record::{Header, Tag};
+use crate::format::record::Header;
 use crate::lsn::Lsn;
 
 /// One record, borrowed from its [`Reader`].
@@ -58,7 +60,8 @@ impl<'a> Record<'a> {
 /// Reads durable records in order.
 ///
 /// A reader holds nothing back and never slows the writer. It takes up to 4 MiB for reading ahead,
-/// or the size of the current record if that is more.
+/// or the size of the current record if that is more. A compressed or encrypted record takes up to
+/// twice its size besides.
 pub struct Reader {
     scanner: Scanner,
     limit: Lsn,
@@ -69,13 +72,43 @@ pub struct Reader {
     damage: Option<Error>,
     history: History,
     trail: Trail,
+    /// Where reading goes on, if that is within a frame. Once the frame has been loaded the scanner
+    /// is at its end, and until then at its start.
+    within: Option<Within>,
+}
+
+#[derive(Clone, Copy)]
+struct Within {
+    next: Lsn,
+    /// The frame's header, once it has been loaded.
+    loaded: Option<Header>,
 }
 
 impl Reader {
-    /// One that reads up to `limit`.
-    pub(crate) fn new(scanner: Scanner, limit: Lsn, origin: Origin, history: History) -> Reader {
-        let trail = Trail::empty(scanner.position(), scanner.epoch().number);
-        Reader { scanner, limit, origin, follows: false, damage: None, history, trail }
+    /// One that reads `range`. The scanner is at its start, or at the frame that holds that.
+    pub(crate) fn new(
+        scanner: Scanner,
+        range: Range<Lsn>,
+        origin: Origin,
+        history: History,
+    ) -> Reader {
+        let (trail, limit) = (Trail::empty(scanner.position(), scanner.epoch().number), range.end);
+        let mut reader = Reader {
+            scanner,
+            limit,
+            origin,
+            follows: false,
+            damage: None,
+            history,
+            trail,
+            within: None,
+        };
+        reader.go_on_at(range.start);
+        reader
+    }
+
+    fn go_on_at(&mut self, next: Lsn) {
+        self.within = (next > self.scanner.position()).then_some(Within { next, loaded: None });
     }
 
     pub(crate) fn following(mut self) -> Reader {
@@ -91,7 +124,8 @@ impl Reader {
 
     /// Moves from the start of what `bookmark` vouches for to its end, checking that.
     pub(crate) fn retrace(&mut self, bookmark: &Bookmark) -> Result<()> {
-        self.trail = bookmark.retrace(&mut self.scanner)?;
+        self.trail = bookmark.retrace(&mut self.scanner, self.limit)?;
+        self.go_on_at(bookmark.end());
         Ok(())
     }
 
@@ -103,15 +137,26 @@ impl Reader {
     /// - [`Damaged`](ErrorKind::Damaged), with the file, offset and LSN.
     /// - [`Trimmed`](ErrorKind::Trimmed) if checkpoints have released the segment that it is in.
     /// - [`Closed`](ErrorKind::Closed) once the log is.
-    /// - [`Unsupported`](ErrorKind::Unsupported) at a record of a later format.
+    /// - [`Unsupported`](ErrorKind::Unsupported) at a record of a later format, or one that needs a
+    ///   feature that this build lacks.
+    /// - [`WrongKey`](ErrorKind::WrongKey) in an inspection that lacks the record's key.
     /// - [`Io`](ErrorKind::Io), also if there is no memory for the record.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
+        if let Some(Within { next, loaded: Some(header) }) = self.within {
+            self.check_kept()?;
+            return Ok(Some(self.next_in_frame(header, next)));
+        }
         let header = loop {
             match self.step()? {
                 None => return Ok(None),
-                Some(header) if header.tag == Tag::PADDING => {}
-                Some(header) => break header,
+                Some(header) if header.tag.is_data() => break header,
+                Some(header) if header.tag.is_frame() => {
+                    self.trail.add(&header);
+                    let next = self.within.map_or(header.lsn, |within| within.next);
+                    return Ok(Some(self.next_in_frame(header, next)));
+                }
+                Some(_) => {}
             }
         };
         self.trail.add(&header);
@@ -125,9 +170,19 @@ impl Reader {
         }))
     }
 
+    fn next_in_frame(&mut self, header: Header, lsn: Lsn) -> Record<'_> {
+        let (data, end) =
+            self.scanner.frame.record(lsn).expect("it was checked to be in the frame");
+        let is_last = end == header.end();
+        self.within = (!is_last).then_some(Within { next: end, loaded: Some(header) });
+        let ends_batch = is_last && header.tag.ends_batch();
+        Record { data, lsn, end, ends_batch, history: self.history, trail: self.trail }
+    }
+
     /// Where reading goes on. A new reader from here continues this one.
+    #[inline]
     pub fn position(&self) -> Lsn {
-        self.scanner.position()
+        self.within.map_or(self.scanner.position(), |within| within.next)
     }
 
     /// Blocks until there is more to read, and tells whether that was within `timeout`.
@@ -182,19 +237,27 @@ impl Reader {
         Ok(())
     }
 
-    /// Moves past the next record, padding too, and holds its payload.
+    #[inline(always)]
+    fn check_kept(&self) -> Result<()> {
+        // From outside, asking costs a read of the control file, so it waits for a failure.
+        match self.origin {
+            Origin::Open { .. } => self.origin.check_kept(self.position()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves past the next record, padding too, and holds its payload or its frame.
     #[inline(always)]
     fn step(&mut self) -> Result<Option<Header>> {
-        // From outside, asking costs a read of the control file, so it waits for a failure.
-        if let Origin::Open { .. } = self.origin {
-            self.origin.check_kept(self.position())?;
-        }
+        self.check_kept()?;
         if self.position() >= self.limit {
             if let (Origin::Open { progress, .. }, true) = (&self.origin, self.follows) {
                 self.limit = progress.durable();
             }
             if self.position() >= self.limit {
-                return self.damage.clone().map_or(Ok(None), Err);
+                self.damage.clone().map_or(Ok(()), Err)?;
+                let is_whole = self.scanner.frame.check_followed_by(self.position(), None);
+                return is_whole.map(|()| None).map_err(|flaw| self.explain(flaw.into()));
             }
         }
         match self.parse() {
@@ -206,12 +269,24 @@ impl Reader {
     #[inline(always)]
     fn parse(&mut self) -> Result<Header, Stop> {
         let header = self.scanner.peek(self.limit)?;
-        if header.tag == Tag::PADDING {
-            self.scanner.check(&header, self.limit)?;
-        } else {
+        if header.tag.is_data() && self.within.is_none() {
             self.scanner.load(&header, self.limit)?;
+        } else {
+            self.parse_other(header)?;
         }
         Ok(header)
+    }
+
+    fn parse_other(&mut self, header: Header) -> Result<(), Stop> {
+        self.scanner.frame.check_followed_by(header.lsn, Some(&header))?;
+        // From outside, the files can have been replaced since the position was checked.
+        if self.within.is_some_and(|within| within.next.since(header.lsn) >= header.tag.records()) {
+            return Err(Flaw::Invalid("a frame has changed while it was read").into());
+        }
+        match header.tag.is_frame() {
+            true => self.scanner.load_frame(&header, self.limit),
+            false => self.scanner.check(&header, self.limit),
+        }
     }
 
     fn check_process(&self) -> Result<()> {

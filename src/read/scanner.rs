@@ -1,13 +1,17 @@
 //! The one parser of records. It stays where it is unless a record passes every check.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use memchr::{memchr2_iter, memmem};
 
 use super::window::{MAX_READ_AHEAD, Window};
+use crate::codec::{Decoder, Frame, stated_size};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::Control;
-use crate::format::record::{EPOCH_OFFSET, Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat};
+use crate::format::record::{
+    EPOCH_OFFSET, Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat, MAX_FRAME_RECORDS,
+};
 use crate::format::{Flaw, crc};
 use crate::lsn::Lsn;
 use crate::ring::Ring;
@@ -41,16 +45,27 @@ pub struct Scanner {
     epoch: Epoch,
     previous_epoch: u32,
     position: Lsn,
+    /// Without one, frames are checked by their checksums alone.
+    decoder: Option<Decoder>,
+    /// The last that was decoded.
+    pub frame: Frame,
 }
 
 impl Scanner {
     pub fn new(source: Arc<Source>, epoch: Epoch, position: Lsn) -> Scanner {
         let format = HeaderFormat::new(source.files.layout.log_id);
-        Scanner { window: Window::new(source), format, epoch, previous_epoch: 0, position }
+        let (window, frame) = (Window::new(source), Frame::default());
+        Scanner { window, format, epoch, previous_epoch: 0, position, decoder: None, frame }
+    }
+
+    /// One that can load frames, and decodes those that it checks as far as it can.
+    pub fn decoding(self, decoder: &Decoder) -> Scanner {
+        Scanner { decoder: Some(decoder.clone()), ..self }
     }
 
     /// A scanner at `lsn`, which came from a caller and is checked to be a record boundary, or a
     /// batch boundary if `whole_batches`. The files hold the log up to `end`, a batch boundary.
+    /// For a record within a frame, the scanner is at that frame.
     pub fn at_boundary(
         source: &Arc<Source>,
         control: &Control,
@@ -65,7 +80,8 @@ impl Scanner {
         }
         let mut scanner = Scanner::new(source.clone(), control.epoch, lsn);
         let is_known = lsn == end || control.names(lsn);
-        if is_known || scanner.peek_claimed(end)?.tag.starts_batch() || !whole_batches {
+        let starts_batch = |header: Header| header.lsn == lsn && header.tag.starts_batch();
+        if is_known || starts_batch(scanner.peek_claimed(control.first()..end)?) || !whole_batches {
             return Ok(scanner);
         }
         let message = "this record is in the middle of a batch; pass the start or the end of one";
@@ -111,6 +127,7 @@ impl Scanner {
         if !self.epoch.admits(&header, self.previous_epoch) {
             return Err(STALE.into());
         }
+        self.epoch.check_kind(&header)?;
         if header.end() > limit { Err(OVERRUN.into()) } else { Ok(header) }
     }
 
@@ -141,20 +158,27 @@ impl Scanner {
         self.window.held(header.payload_start(), header.end())
     }
 
+    /// Reads, checks and decodes the frame just peeked at, into [`frame`](Self::frame).
+    pub fn load_frame(&mut self, header: &Header, limit: Lsn) -> Result<(), Stop> {
+        self.load(header, limit)?;
+        let payload = self.window.held(header.payload_start(), header.end());
+        let decoder = self.decoder.get_or_insert_default();
+        self.position = header.lsn;
+        decoder.decode(header, payload, &mut self.frame)??;
+        self.position = header.end();
+        Ok(())
+    }
+
     /// Replaces `data` with the payload of the record just peeked at, or leaves it as it was.
     pub fn load_into(&mut self, header: &Header, data: &mut Vec<u8>) -> Result<(), Stop> {
         let len = header.len as usize;
-        let no_memory = |_| Error::out_of_memory(len);
         if len as u64 <= MAX_READ_AHEAD {
             self.load(header, header.end())?;
-            data.try_reserve(len.saturating_sub(data.len())).map_err(no_memory)?;
-            data.clear();
-            data.extend_from_slice(self.payload(header));
-            return Ok(());
+            return Ok(replace(data, self.payload(header))?);
         }
         // Piece by piece, so that the window holds no second copy.
         let mut payload = if data.is_empty() { std::mem::take(data) } else { Vec::new() };
-        payload.try_reserve_exact(len).map_err(no_memory)?;
+        payload.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len))?;
         self.check_pieces(header, header.end(), |piece| payload.extend_from_slice(piece))?;
         *data = payload;
         Ok(())
@@ -193,22 +217,47 @@ impl Scanner {
         Ok(())
     }
 
-    /// Checks the next record and moves past it.
+    /// Checks the next record and moves past it. Also gives how many bytes of a caller's it holds.
     #[inline]
-    pub fn skip(&mut self, limit: Lsn) -> Result<Header, Stop> {
+    pub fn skip(&mut self, limit: Lsn) -> Result<(Header, u64), Stop> {
         let header = self.peek(limit)?;
-        self.check(&header, limit).map(|()| header)
+        if header.tag.is_frame() {
+            return self.skip_frame(&header, limit).map(|size| (header, size));
+        }
+        self.check(&header, limit)?;
+        Ok((header, if header.tag.is_data() { header.len.into() } else { 0 }))
+    }
+
+    fn skip_frame(&mut self, header: &Header, limit: Lsn) -> Result<u64, Stop> {
+        let (start, front_end) =
+            (header.payload_start(), header.end().min(header.payload_start().plus(4)));
+        let front = &self.window.get(start, front_end, limit)?[..front_end.since(start) as usize];
+        let size = stated_size(header, front);
+        if size.is_ok() && self.decoder.as_ref().is_some_and(|decoder| decoder.can_decode(header)) {
+            self.load_frame(header, limit)?;
+        } else {
+            self.check(header, limit)?;
+        }
+        // Only now, since what fails its checksum may be torn.
+        Ok(size.inspect_err(|_| self.position = header.lsn)? as u64)
     }
 
     /// Moves on to the next valid header of the current epoch, wherever it is.
     pub fn search(&mut self, limit: Lsn) -> Result<Option<Header>> {
-        let needle = self.epoch.number.to_le_bytes();
-        let finder = memmem::Finder::new(&needle);
+        self.search_for((&self.epoch.number.to_le_bytes(), EPOCH_OFFSET), limit)
+    }
+
+    /// Moves on to the next valid header that has `needle` at `offset`.
+    pub fn search_for(
+        &mut self,
+        (needle, offset): (&[u8], usize),
+        limit: Lsn,
+    ) -> Result<Option<Header>> {
+        let finder = memmem::Finder::new(needle);
         while self.position.plus(HEADER_BYTES) <= limit {
             let bytes = self.window.get(self.position, self.position.plus(HEADER_BYTES), limit)?;
             let starts = bytes.len() - HEADER_SIZE + 1;
-            let Some(found) = finder.find(&bytes[EPOCH_OFFSET..][..starts + needle.len() - 1])
-            else {
+            let Some(found) = finder.find(&bytes[offset..][..starts + needle.len() - 1]) else {
                 self.position = self.position.plus(starts as u64);
                 continue;
             };
@@ -265,8 +314,19 @@ impl Scanner {
 
     /// The header at a position that a caller claims to be a boundary. A wrong position cannot be
     /// told from a damaged header, so both are reported as `InvalidLsn`.
-    pub fn peek_claimed(&mut self, limit: Lsn) -> Result<Header> {
-        self.peek(limit).map_err(|stop| match stop {
+    /// For a record within a frame, it goes back to that frame. `kept` is what can be read.
+    pub fn peek_claimed(&mut self, kept: Range<Lsn>) -> Result<Header> {
+        let (lsn, limit) = (self.position, kept.end);
+        let mut peeked = self.peek(limit);
+        if matches!(peeked, Err(Stop::Flaw(Flaw::Invalid(_)))) && self.epoch.required.has_frames() {
+            let start = lsn.minus(MAX_FRAME_RECORDS as u64 - 1).max(kept.start).min(lsn);
+            let bytes = self.window.get(start, lsn.plus(HEADER_BYTES).min(limit), limit)?;
+            if let Some(frame) = self.format.frame_around(lsn, (start, bytes)) {
+                self.position = frame.lsn;
+                peeked = self.peek(limit).inspect_err(|_| self.position = lsn);
+            }
+        }
+        peeked.map_err(|stop| match stop {
             Stop::Flaw(Flaw::Invalid(_)) => {
                 let message = "no record starts here; pass an LSN that this log gave, or verify the log if you did";
                 self.source().files.locate(Error::new(ErrorKind::InvalidLsn, message), self.position)
@@ -274,4 +334,13 @@ impl Scanner {
             stop => self.damage(stop),
         })
     }
+}
+
+/// Replaces the content of `data`, or leaves it as it was.
+pub fn replace(data: &mut Vec<u8>, record: &[u8]) -> Result<()> {
+    let more = record.len().saturating_sub(data.len());
+    data.try_reserve(more).map_err(|_| Error::out_of_memory(record.len()))?;
+    data.clear();
+    data.extend_from_slice(record);
+    Ok(())
 }

@@ -6,8 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::scanner::replace;
+use crate::codec::{Decoder, Frame};
 use crate::format::crc;
-use crate::format::record::{Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat, Tag};
+use crate::format::record::{
+    Epoch, HEADER_BYTES, HEADER_SIZE, Header, HeaderFormat, MAX_FRAME_RECORDS,
+};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::store::Source;
@@ -24,6 +28,7 @@ pub struct Shortcut {
     source: Arc<Source>,
     format: HeaderFormat,
     epoch: Epoch,
+    decoder: Decoder,
 }
 
 /// A stretch of the log that has been fetched for the records in it.
@@ -34,31 +39,73 @@ pub struct Span {
 }
 
 impl Shortcut {
-    pub fn new(progress: &Arc<Progress>, source: &Arc<Source>, epoch: Epoch) -> Shortcut {
+    pub fn new(
+        progress: &Arc<Progress>,
+        source: &Arc<Source>,
+        epoch: Epoch,
+        decoder: &Decoder,
+    ) -> Shortcut {
         let format = HeaderFormat::new(source.files.layout.log_id);
-        Shortcut { progress: progress.clone(), source: source.clone(), format, epoch }
+        Shortcut {
+            progress: progress.clone(),
+            source: source.clone(),
+            format,
+            epoch,
+            decoder: decoder.clone(),
+        }
+    }
+
+    /// Where the frame that holds a record at `lsn` may start.
+    pub fn earliest_start(&self, lsn: Lsn) -> Lsn {
+        let distance = if self.epoch.required.has_frames() { MAX_FRAME_RECORDS - 1 } else { 0 };
+        lsn.minus(distance as u64).max(self.progress.first()).min(lsn)
     }
 
     /// Replaces `data` with the first record from `lsn` on, and gives its end. A miss leaves `data`
-    /// as it was.
-    pub fn read(&self, mut lsn: Lsn, data: &mut Vec<u8>) -> Option<Lsn> {
+    /// as it was. `frame` is tried first, and gets any other that is decoded.
+    pub fn read(&self, mut lsn: Lsn, data: &mut Vec<u8>, frame: &mut Frame) -> Option<Lsn> {
         // The record is put behind the old content until it has passed.
         let old = data.len();
         loop {
-            match self.fetch_behind(lsn, data) {
-                Some(header) if header.tag == Tag::PADDING => lsn = header.end(),
-                Some(header) => {
-                    data.truncate(old + HEADER_SIZE + header.len as usize);
-                    data.drain(..old + HEADER_SIZE);
+            if let Some((record, end)) = frame.record(lsn).filter(|_| lsn < self.complete_end(lsn))
+            {
+                return replace(data, record).ok().map(|()| end);
+            }
+            let header = self.fetch_behind(self.frame_around(lsn).unwrap_or(lsn), data);
+            let payload =
+                |header: Header| old + HEADER_SIZE..old + HEADER_SIZE + header.len as usize;
+            let next = match header {
+                Some(header) if header.tag.is_data() => {
+                    data.truncate(payload(header).end);
+                    data.drain(..payload(header).start);
                     return Some(header.end());
                 }
-                None => {
+                Some(header) if header.tag.is_frame() => {
+                    let is_decoded = self.decode_frame(&header, &data[payload(header)], frame);
                     data.truncate(old);
-                    return None;
+                    let (record, end) = frame.record(lsn).filter(|_| is_decoded)?;
+                    return replace(data, record).ok().map(|()| end);
                 }
-            }
+                skipped => skipped.map(|header| header.end()),
+            };
             data.truncate(old);
+            lsn = next?;
         }
+    }
+
+    /// The start of the frame that holds a record at `lsn` other than its first.
+    #[inline]
+    fn frame_around(&self, lsn: Lsn) -> Option<Lsn> {
+        let start = Some(self.earliest_start(lsn)).filter(|&start| start < lsn)?;
+        let mut bytes = [0; MAX_FRAME_RECORDS + HEADER_SIZE];
+        let bytes =
+            &mut bytes[..lsn.plus(HEADER_BYTES).min(self.limit_for(lsn)?).since(start) as usize];
+        self.copy(start, bytes).then_some(())?;
+        self.format.frame_around(lsn, (start, bytes)).map(|header| header.lsn)
+    }
+
+    fn decode_frame(&self, header: &Header, payload: &[u8], frame: &mut Frame) -> bool {
+        matches!(self.decoder.decode(header, payload, frame), Ok(Ok(())))
     }
 
     /// Adds to `data` at least the record at `lsn`, checked and with its header.
@@ -79,7 +126,7 @@ impl Shortcut {
         };
         let head = fetch_until(lsn.plus(HEADER_BYTES + guess as u64).min(limit))?;
         let header = self.decode(lsn, &head).filter(|header| header.end() <= limit)?;
-        if header.tag != Tag::PADDING {
+        if header.tag.records() > 0 {
             (u64::from(header.len) <= MOST_BYTES).then(|| fetch_until(header.end()))??;
             checked_payload(&header, &data[old..])?;
         }
@@ -117,15 +164,26 @@ impl Shortcut {
         has_read
     }
 
-    /// The payload of the record at `lsn`, if all of that is in `span`.
-    pub fn find<'a>(&self, lsn: Lsn, span: &'a Span) -> Option<&'a [u8]> {
-        let Range { start, end } = span.range;
-        let bytes = span
-            .range
-            .contains(&lsn)
-            .then(|| &span.buffer[lsn.since(start) as usize..end.since(start) as usize])?;
-        let header = self.decode(lsn, bytes.first_chunk()?)?;
-        checked_payload(&header, bytes).filter(|_| header.tag != Tag::PADDING)
+    /// The record at `lsn`, if it is in `frame`, or all of it is in `span`.
+    #[inline]
+    pub fn find<'a>(&self, lsn: Lsn, span: &'a Span, frame: &'a mut Frame) -> Option<&'a [u8]> {
+        if frame.record(lsn).is_none() {
+            let Range { start, end } = span.range;
+            let bytes =
+                span.range.contains(&lsn).then(|| &span.buffer[..end.since(start) as usize])?;
+            let from = |lsn: Lsn| &bytes[lsn.since(start) as usize..];
+            let header = self.decode(lsn, from(lsn).first_chunk()?).or_else(|| {
+                let earliest = self.earliest_start(lsn).max(start);
+                let found = self.format.frame_around(lsn, (earliest, from(earliest)))?;
+                self.decode(found.lsn, from(found.lsn).first_chunk()?)
+            })?;
+            let payload = checked_payload(&header, from(header.lsn))?;
+            if !header.tag.is_frame() {
+                return header.tag.is_data().then_some(payload);
+            }
+            self.decode_frame(&header, payload, frame);
+        }
+        frame.record(lsn).map(|(record, _)| record)
     }
 
     /// How far memory can be read on from `lsn`, if at all.
@@ -156,7 +214,9 @@ impl Shortcut {
 
     #[inline]
     fn decode(&self, lsn: Lsn, bytes: &[u8; HEADER_SIZE]) -> Option<Header> {
-        self.format.decode(lsn, bytes).ok().filter(|header| self.epoch.admits(header, 0))
+        let belongs =
+            |header: &Header| self.epoch.admits(header, 0) && self.epoch.check_kind(header).is_ok();
+        self.format.decode(lsn, bytes).ok().filter(belongs)
     }
 }
 

@@ -45,7 +45,9 @@ pub fn judge(source: &Arc<Source>, control: &Control) -> Result<Verdict> {
     }
     let limit = control.prepared_end();
     let mut scanner = Scanner::new(source.clone(), control.epoch, control.mark);
-    extend(&mut scanner, &mut verdict, limit)?;
+    if let flaw @ Flaw::Broken(_) = extend(&mut scanner, &mut verdict, limit)? {
+        return Err(scanner.damage(flaw.into()));
+    }
     while let Some(claim) = find_witness(&mut scanner, &mut verdict, limit)? {
         // A live writer may have got there in the meantime, so look once more.
         scanner.forget();
@@ -77,7 +79,7 @@ fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Res
                 Err(Stop::Failed(error)) => return Err(error),
             }
         }
-        records += 1;
+        records += header.tag.records().max(1);
         found_end = found_end.max(header.end());
         scanner.seek(header.end());
     }
@@ -122,7 +124,7 @@ pub fn whole_until(source: &Arc<Source>, epoch: Epoch, range: Range<Lsn>) -> Res
 /// Moves the verdict's end over whole batches as far as they go, and tells what stopped it.
 fn extend(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Result<Flaw> {
     let pad_unit = scanner.epoch().pad_unit;
-    let flaw = walk(scanner, (limit, limit), |header| {
+    let flaw = walk(scanner, (limit, limit), |header, _| {
         verdict.proven = verdict.proven.max(header.claim.min(verdict.end));
         if header.tag.ends_batch() && header.end().offset_in(pad_unit) == 0 {
             verdict.end = header.end();

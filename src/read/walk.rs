@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::scanner::{OVERRUN, Scanner, Stop};
-use crate::codec::records_in;
+use crate::codec::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Flaw;
 use crate::format::record::{Epoch, Header};
@@ -14,20 +14,20 @@ use crate::store::Source;
 const PROGRESS_STEP: u64 = 1 << 20;
 
 /// Goes from a batch boundary to the first one at or past `until`, reading no further than `limit`.
-/// `visit` sees each record that passes every check.
+/// `visit` sees each record that passes every check, and the bytes of data in it.
 ///
 /// Gives the flaw if bad bytes stop it sooner. The scanner is then at those.
 #[inline]
 pub fn walk(
     scanner: &mut Scanner,
     (until, limit): (Lsn, Lsn),
-    mut visit: impl FnMut(&Header),
+    mut visit: impl FnMut(&Header, u64),
 ) -> Result<Option<Flaw>> {
     let mut in_batch = false;
     while in_batch || scanner.position() < until {
-        let header = match scanner.skip(limit) {
-            Ok(header) => header,
-            Err(Stop::Flaw(flaw @ Flaw::Invalid(_))) => return Ok(Some(flaw)),
+        let (header, data_bytes) = match scanner.skip(limit) {
+            Ok(skipped) => skipped,
+            Err(Stop::Flaw(flaw @ (Flaw::Invalid(_) | Flaw::Broken(_)))) => return Ok(Some(flaw)),
             Err(stop) => return Err(scanner.damage(stop)),
         };
         if header.tag.starts_batch() == in_batch {
@@ -35,7 +35,7 @@ pub fn walk(
             return Ok(Some(Flaw::Invalid("a record does not fit its batch")));
         }
         in_batch = !header.tag.ends_batch();
-        visit(&header);
+        visit(&header, data_bytes);
     }
     Ok(None)
 }
@@ -51,23 +51,33 @@ pub struct Tally {
     pub overran: bool,
 }
 
-/// Counts a range that ought to be whole. Damage is part of the result; any other failure is an
-/// error.
-pub fn tally(
-    source: &Arc<Source>,
+/// Counts a range that ought to be whole, by its checksums alone. Damage is part of the result; any
+/// other failure is an error.
+pub fn tally(source: &Arc<Source>, epoch: Epoch, range: Range<Lsn>) -> Result<Tally> {
+    tally_with(Scanner::new(source.clone(), epoch, range.start), range.end, &mut |_| {})
+}
+
+/// The same, but it also decodes the frames that `decoder` can.
+pub fn tally_decoding(
+    (source, decoder): (&Arc<Source>, &Decoder),
     epoch: Epoch,
     range: Range<Lsn>,
     progress: &mut dyn FnMut(Lsn),
 ) -> Result<Tally> {
-    let mut scanner = Scanner::new(source.clone(), epoch, range.start);
-    let (mut end, mut records, mut data_bytes) = (range.start, 0, 0);
-    let walked = walk(&mut scanner, (range.end, range.end), |header| {
-        if records_in(header) > 0 {
-            records += records_in(header);
-            data_bytes += u64::from(header.len);
-        }
+    tally_with(
+        Scanner::new(source.clone(), epoch, range.start).decoding(decoder),
+        range.end,
+        progress,
+    )
+}
+
+fn tally_with(mut scanner: Scanner, limit: Lsn, progress: &mut dyn FnMut(Lsn)) -> Result<Tally> {
+    let (mut whole, mut records, mut data_bytes) = ((scanner.position(), 0, 0), 0, 0);
+    let walked = walk(&mut scanner, (limit, limit), |header, bytes| {
+        records += header.tag.records();
+        data_bytes += bytes;
         if header.tag.ends_batch() {
-            end = header.end();
+            whole = (header.end(), records, data_bytes);
         }
         if header.lsn < header.end().align_down(PROGRESS_STEP) {
             progress(header.end());
@@ -79,5 +89,6 @@ pub fn tally(
         Err(error) if error.kind() == ErrorKind::Damaged => Some(error),
         Err(error) => return Err(error),
     };
+    let (end, records, data_bytes) = whole;
     Ok(Tally { end, records, data_bytes, damage, overran })
 }

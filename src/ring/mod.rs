@@ -173,6 +173,10 @@ impl Ring {
         self.head.fetch_update(AcqRel, Acquire, flag).is_ok()
     }
 
+    pub fn is_dozing(&self) -> bool {
+        self.head.load(Acquire) & DOZING != 0
+    }
+
     /// Reserves `size` bytes that end by `bound`.
     #[inline(always)]
     pub fn reserve(&self, size: u64, bound: Lsn) -> Result<Reservation<'_>, Refusal> {

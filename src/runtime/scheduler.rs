@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::event::{Event, Ticket};
 
@@ -16,6 +16,11 @@ pub type Join = Box<dyn FnOnce() + Send>;
 pub trait Scheduler: Send + Sync {
     /// Never goes back.
     fn now(&self) -> Moment;
+
+    /// The time of day, which may jump either way.
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
+    }
 
     /// For ids that must differ between logs.
     fn random(&self) -> u64;

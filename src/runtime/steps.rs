@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ use super::scheduler::{Join, Moment, Next, Scheduler, Task};
 
 /// A wait with no deadline that lasts this long is taken to be endless.
 const FOREVER: Duration = Duration::from_secs(3600);
+/// The start of 2026.
+const FIRST_TIME_OF_DAY: Duration = Duration::from_secs(1_767_225_600);
 const DEADLOCK: &str = "the simulation is deadlocked: a call waits for something that no background \
                         step can bring about. Use `SimDisk::with_threads` for several threads";
 
@@ -26,6 +28,8 @@ pub struct Steps {
 
 struct Agenda {
     now: Moment,
+    /// When the clock was last set, and to what.
+    clock: (Moment, SystemTime),
     rng: Rng,
     started: u64,
     tasks: BTreeMap<u64, Entry>,
@@ -52,12 +56,18 @@ impl Entry {
 impl Steps {
     pub fn new(seed: u64) -> Arc<Steps> {
         let (rng, tasks) = (Rng::with_seed(seed), BTreeMap::new());
-        let agenda = Mutex::new(Agenda { now: Moment::ZERO, rng, started: 0, tasks });
+        let clock = (Moment::ZERO, SystemTime::UNIX_EPOCH + FIRST_TIME_OF_DAY);
+        let agenda = Mutex::new(Agenda { now: Moment::ZERO, clock, rng, started: 0, tasks });
         Arc::new_cyclic(|this| Steps { this: this.clone(), agenda })
     }
 
     pub fn tick(&self, time: Duration) {
         self.agenda.lock().now += time;
+    }
+
+    pub fn set_time_of_day(&self, time: SystemTime) {
+        let mut agenda = self.agenda.lock();
+        agenda.clock = (agenda.now, time);
     }
 
     /// Steps one task that is due, chosen at random. Tells whether there was one.
@@ -112,6 +122,11 @@ impl Steps {
 impl Scheduler for Steps {
     fn now(&self) -> Moment {
         self.agenda.lock().now
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        let Agenda { now, clock: (set_at, time), .. } = *self.agenda.lock();
+        time.checked_add(now - set_at).unwrap_or(time)
     }
 
     fn random(&self) -> u64 {

@@ -80,7 +80,7 @@ impl Keeper {
             shortage.map(|(error, room)| (self.retention.explain_full(error), room)),
         );
         self.supply.limit_spares();
-        self.remover.remove_excess();
+        self.remover.tend();
         Ok(())
     }
 
@@ -158,6 +158,8 @@ fn giving_way(progress: &Progress, space: &Space, demand: Demand) -> impl FnMut(
 impl Task for Keeper {
     fn step(&mut self, _now: Moment) -> Next {
         if self.progress.is(Fate::Stopping) {
+            // So that the close erases what the last checkpoint has freed.
+            self.supply.retire_below(self.retention.oldest_needed());
             return Next::Done;
         }
         // An error has poisoned the log, and reaches its callers that way.

@@ -4,6 +4,7 @@
 //! work, except for deleting, which has a queue of its own.
 
 mod demand;
+mod erase;
 mod files;
 mod keeper;
 mod spares;

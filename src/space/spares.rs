@@ -1,15 +1,19 @@
-//! Spares: files below the retained range, which wait to be reused or deleted. None is ever read.
+//! Spares: files below the retained range, which wait to be reused or deleted. No record in
+//! them is ever read. With `erase_freed`, each is erased before either.
 //!
 //! Deleting thousands of files takes seconds, so it has a task of its own. The keeper goes on taking
 //! spares from the same queue meanwhile.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::erase::erase_from;
+use crate::error::Result;
 use crate::format::segment::{Layout, SegmentNo};
+use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::runtime::{Baton, Errands, Host};
 use crate::store::Segments;
@@ -21,14 +25,16 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 
 pub struct Spares {
     files: Arc<Segments>,
+    erases: bool,
     stock: Mutex<Stock>,
-    /// Held while a file that has left the queue is being deleted.
+    /// Held while a file that has left the queue is being deleted or erased.
     removal: Baton<()>,
 }
 
 struct Stock {
-    /// The oldest first.
-    numbers: VecDeque<SegmentNo>,
+    numbers: BTreeSet<SegmentNo>,
+    /// The spares that have yet to be erased, whether or not they are in `numbers` just now.
+    unerased: BTreeSet<SegmentNo>,
     /// How many may stay.
     allowed: u64,
 }
@@ -45,26 +51,51 @@ pub fn reserve(layout: &Layout) -> u64 {
 }
 
 impl Spares {
-    pub fn new(host: &Host, files: &Arc<Segments>) -> Arc<Spares> {
-        let stock = Mutex::new(Stock { numbers: VecDeque::new(), allowed: u64::MAX });
-        Arc::new(Spares { files: files.clone(), stock, removal: Baton::new(host, ()) })
+    pub fn new(host: &Host, files: &Arc<Segments>, erases: bool) -> Arc<Spares> {
+        let (numbers, unerased) = Default::default();
+        let stock = Mutex::new(Stock { numbers, unerased, allowed: u64::MAX });
+        Arc::new(Spares { files: files.clone(), erases, stock, removal: Baton::new(host, ()) })
     }
 
     pub fn add(&self, numbers: impl Iterator<Item = SegmentNo>) {
-        self.stock.lock().numbers.extend(numbers);
+        let mut stock = self.stock.lock();
+        for number in numbers {
+            stock.numbers.insert(number);
+            stock.unerased.extend(self.erases.then_some(number));
+        }
     }
 
-    /// Takes the oldest out of the queue. With `None`, no spare takes up any space either.
-    pub fn take(&self) -> Option<SegmentNo> {
-        let pop = || self.stock.lock().numbers.pop_front();
-        pop().or_else(|| {
-            drop(self.removal.take());
+    /// Takes the oldest out of the queue, erased if it has to be. With `None`, no spare takes up any
+    /// space either.
+    pub fn take(&self) -> Result<Option<SegmentNo>> {
+        let pop = || self.stock.lock().numbers.pop_first();
+        let Some(number) = pop().or_else(|| {
+            let _removal = self.removal.take();
             pop()
-        })
+        }) else {
+            return Ok(None);
+        };
+        self.erase(number).inspect_err(|_| self.put_back(number)).map(|()| Some(number))
     }
 
     pub fn put_back(&self, number: SegmentNo) {
-        self.stock.lock().numbers.push_front(number);
+        self.stock.lock().numbers.insert(number);
+    }
+
+    /// For a spare that has left the queue.
+    fn erase(&self, number: SegmentNo) -> Result<()> {
+        if self.stock.lock().unerased.contains(&number) {
+            erase_from(&self.files, self.files.layout.start_of(number))?;
+            self.stock.lock().unerased.remove(&number);
+        }
+        Ok(())
+    }
+
+    /// With `erase_freed`, erases these segments from `end` on.
+    pub fn erase_past(&self, end: Lsn, numbers: impl Iterator<Item = SegmentNo>) -> Result<()> {
+        let mut starts =
+            numbers.filter(|_| self.erases).map(|number| self.files.layout.start_of(number));
+        starts.try_for_each(|start| erase_from(&self.files, start.max(end)))
     }
 
     /// Sets how many files `max_size` leaves room for, beside those in use.
@@ -77,20 +108,33 @@ impl Spares {
         self.removal.is_taken()
     }
 
-    /// Deletes the oldest if there are too many, and tells whether it did. A file that cannot be
-    /// deleted harms nothing, and stays a spare.
-    pub fn remove_one(&self) -> bool {
+    /// Deletes the oldest if there are too many, or else erases one, and tells whether it did. A file
+    /// that cannot be deleted harms nothing, and stays a spare.
+    pub fn tend_one(&self) -> Result<bool> {
         let _removal = self.removal.take();
         let mut stock = self.stock.lock();
-        let Some(number) = stock.has_excess().then(|| stock.numbers.pop_front()).flatten() else {
-            return false;
+        let (is_excess, Stock { numbers, unerased, .. }) = (stock.has_excess(), &mut *stock);
+        let due = if is_excess { numbers.first() } else { numbers.intersection(unerased).next() };
+        let Some(number) = due.copied().and_then(|number| numbers.take(&number)) else {
+            return Ok(false);
         };
         drop(stock);
-        self.files.dir.remove(&number.file_name()).inspect_err(|_| self.put_back(number)).is_ok()
+        self.erase(number).inspect_err(|_| self.put_back(number))?;
+        let is_removed = is_excess && self.files.dir.remove(&number.file_name()).is_ok();
+        if !is_removed {
+            self.put_back(number);
+        }
+        Ok(is_removed || !is_excess)
+    }
+
+    /// Erases all that have yet to be. Nobody else is at work on them.
+    pub fn erase_all(&self) -> Result<()> {
+        let unerased = self.stock.lock().unerased.clone();
+        unerased.into_iter().try_for_each(|number| self.erase(number))
     }
 }
 
-/// Deletes the spares that are too many, in the background.
+/// Deletes the spares that are too many, and erases the others, in the background.
 #[derive(Clone)]
 pub struct Remover {
     progress: Arc<Progress>,
@@ -105,9 +149,12 @@ impl Remover {
         Remover { progress: progress.clone(), spares: spares.clone(), errands }
     }
 
-    pub fn remove_excess(&self) {
+    pub fn tend(&self) {
+        let stock = self.spares.stock.lock();
+        let has_work = stock.has_excess() || !stock.unerased.is_empty();
+        drop(stock);
         // The job in progress may have had its last look, so one more can be needed, but not two.
-        if self.spares.stock.lock().has_excess() && self.errands.pending() < 2 {
+        if has_work && self.errands.pending() < 2 {
             let (progress, spares) = (self.progress.clone(), self.spares.clone());
             self.errands.post(move || remove_in_turns(&progress, &spares));
         }
@@ -117,9 +164,10 @@ impl Remover {
         self.spares.is_removing()
     }
 
-    /// Waits until it is done.
-    pub fn close(&self) {
+    /// Waits until it is done. Fails if a spare cannot be erased.
+    pub fn close(&self) -> Result<()> {
         self.errands.close().into_iter().for_each(|join| join());
+        self.progress.guard(|| Ok(self.spares.erase_all()))?
     }
 }
 
@@ -129,7 +177,8 @@ fn remove_in_turns(progress: &Progress, spares: &Spares) {
     let (scheduler, mut head) = (&progress.host.scheduler, progress.head());
     loop {
         let began = scheduler.now();
-        let Ok(true) = progress.guard(|| Ok(spares.remove_one())) else { return };
+        // A file that cannot be erased is tried again later, and last by the close.
+        let Ok(Ok(true)) = progress.guard(|| Ok(spares.tend_one())) else { return };
         if std::mem::replace(&mut head, progress.head()) != head {
             let now = scheduler.now();
             scheduler.sleep_until(now + ((now - began) * REST_FACTOR).min(LONGEST_REST));

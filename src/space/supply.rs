@@ -11,6 +11,7 @@ use super::spares::Spares;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::CHECKSUMMED_SIZE;
 use crate::format::control::Control;
+use crate::format::features::Features;
 use crate::format::segment::{SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
 use crate::stats::Counters;
@@ -46,6 +47,8 @@ pub struct Supply {
     /// Segments from before this open that will be written, and may have holes or shared blocks.
     inherited: VecDeque<SegmentNo>,
     max_files: u64,
+    /// What goes into each new header.
+    features: Features,
 }
 
 /// How far [`Supply::prepare`] got.
@@ -63,14 +66,26 @@ impl Supply {
         (control, listing): (&Control, &Listing),
         max_files: u64,
     ) -> Result<Supply> {
+        let past_end = listing.segments.range(control.layout.segment_of(control.mark)..);
+        spares.erase_past(control.mark, past_end.copied())?;
         for leftover in listing.segments.range(control.highest.next()..) {
             segments.dir.remove(&leftover.file_name())?;
         }
         let (in_use, highest) = (control.oldest(), control.highest);
         spares.add(listing.segments.range(..in_use).copied());
         let inherited = control.layout.segment_of(control.mark).through(highest).collect();
-        let named = highest;
-        Ok(Supply { segments, counters, spares, in_use, highest, named, inherited, max_files })
+        let (named, features) = (highest, control.features.for_segment());
+        Ok(Supply {
+            segments,
+            counters,
+            spares,
+            in_use,
+            highest,
+            named,
+            inherited,
+            max_files,
+            features,
+        })
     }
 
     /// How far the log can be written without needing more disk space.
@@ -167,7 +182,7 @@ impl Supply {
                 Err(error) if error.kind() == ErrorKind::Full => error,
                 owned => return owned,
             };
-            let Some(spare) = self.spares.take() else { return Err(error) };
+            let Ok(Some(spare)) = self.spares.take() else { return Err(error) };
             if self.segments.dir.remove(&spare.file_name()).is_err() {
                 self.spares.put_back(spare);
                 return Err(error);
@@ -182,7 +197,7 @@ impl Supply {
             let message = "the log has used up its LSNs; copy its records into a new one";
             return Err(Error::new(ErrorKind::Full, message).in_file(&segments.dir.path));
         }
-        while let Some(spare) = self.spares.take() {
+        while let Some(spare) = self.spares.take()? {
             if self.recycle(spare, number).inspect_err(|_| self.spares.put_back(spare))? {
                 return Ok((segments.open(number, OpenMode::WRITE)?, true));
             }
@@ -195,7 +210,7 @@ impl Supply {
     }
 
     /// Renames a spare to `number`, and tells whether it did. A spare that somebody has removed,
-    /// resized or linked is deleted instead. That is no damage, since the log needs nothing in it.
+    /// resized, linked or opened to more readers is deleted instead. That is no damage, since the log needs nothing in it.
     fn recycle(&self, spare: SegmentNo, number: SegmentNo) -> Result<bool> {
         let Segments { dir, layout, .. } = &*self.segments;
         let is_whole = match self.segments.open(spare, OpenMode::READ) {
@@ -203,7 +218,7 @@ impl Supply {
             Err(error) if error.kind() == ErrorKind::Damaged => false,
             Err(error) => return Err(error),
         };
-        if is_whole && !dir.is_linked(&spare.file_name()) {
+        if is_whole && !dir.is_unfit_for_reuse(&spare.file_name()) {
             return dir.rename(&spare.file_name(), &number.file_name()).map(|()| true);
         }
         dir.remove(&spare.file_name()).map(|()| false)
@@ -220,7 +235,7 @@ impl Supply {
         } else {
             grow(&self.segments, &mut handle, fill)?;
         }
-        write_header(&self.segments, &mut handle)?;
+        write_header(&self.segments, &mut handle, self.features.clone())?;
         let Counters { segments_created, segments_recycled, .. } = &*self.counters;
         (if recycled { segments_recycled } else { segments_created }).add(1);
         Ok(())
@@ -249,8 +264,9 @@ fn grow(
 }
 
 /// Writes the header page and makes the whole file durable.
-fn write_header(segments: &Segments, handle: &mut Handle) -> Result<()> {
-    let header = SegmentHeader { layout: segments.layout, number: handle.number, stamp: None };
+fn write_header(segments: &Segments, handle: &mut Handle, features: Features) -> Result<()> {
+    let header =
+        SegmentHeader { layout: segments.layout, number: handle.number, stamp: None, features };
     let mut page = AlignedBuf::new(segments.layout.page_size as usize, segments.block)?;
     page[..CHECKSUMMED_SIZE].copy_from_slice(&header.encode());
     segments.write_at(handle, [&page], 0)?;

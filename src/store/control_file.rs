@@ -192,7 +192,7 @@ fn read(file: &dyn File, path: &Path) -> Result<(Copies, Control)> {
         let advice = "no repair rebuilds a control file, so restore a backup or an archive";
         let error = match flaw {
             Flaw::Invalid(problem) => Error::damaged_with(format_args!("{problem}; {advice}")),
-            Flaw::Unknown(_) => flaw.into(),
+            _ => flaw.into(),
         };
         error.in_file(path).at_offset(0)
     })?;

@@ -6,12 +6,14 @@ use super::source::Source;
 use super::unreadable::read_again;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::COPY_OFFSETS;
-use crate::format::segment::{SegmentHeader, SegmentNo, Stamp};
+use crate::format::segment::{SegmentHeader, SegmentNo};
 use crate::format::{CHECKSUMMED_SIZE, crc};
 use crate::lsn::Lsn;
 use crate::vfs::{AlignedBuf, Dir, OpenMode, SyncKind, transfer};
 
 const PIECE: u64 = 1 << 20;
+/// A copy may go to a device whose block is not known.
+const LARGEST_BLOCK: u64 = 64 << 10;
 
 /// A file that has been written and synced under a name that nobody looks for.
 #[must_use]
@@ -62,13 +64,13 @@ impl<'a> Draft<'a> {
     /// A segment with a new header, and with zeros past `end`.
     pub fn of_segment(
         from: &Source,
-        (number, stamp): (SegmentNo, Option<Stamp>),
+        header: &SegmentHeader,
         end: Lsn,
         to: &'a Dir,
     ) -> Result<Draft<'a>> {
-        let layout = from.files.layout;
+        let SegmentHeader { layout, number, .. } = *header;
         let mut page = vec![0; layout.page_size as usize];
-        page[..CHECKSUMMED_SIZE].copy_from_slice(&SegmentHeader { layout, number, stamp }.encode());
+        page[..CHECKSUMMED_SIZE].copy_from_slice(&header.encode());
         Draft::write(
             (to, number.file_name()),
             &page,
@@ -114,7 +116,7 @@ impl<'a> Draft<'a> {
     /// Checks that a draft of a segment reads back as it was written, from the device if possible.
     pub fn read_back(self) -> Result<Draft<'a>> {
         let path = self.dir.join(&draft_name(&self.name));
-        let mut buffer = AlignedBuf::new(self.size.min(PIECE) as usize, CHECKSUMMED_SIZE as u64)?;
+        let mut buffer = AlignedBuf::new(self.size.min(PIECE) as usize, LARGEST_BLOCK)?;
         let mut checksum_of = |direct| {
             let file = self.dir.vfs().open(&path, OpenMode { direct, ..OpenMode::READ })?;
             let align = if direct { CHECKSUMMED_SIZE as u64 } else { 1 };

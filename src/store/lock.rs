@@ -27,6 +27,7 @@ impl Lock {
     pub fn take(dir: &Dir) -> Result<Lock> {
         let (process, dir) = (Process::current(), dir.held()?);
         let on_dir = dir.is_held().then(|| dir.lock(None)).transpose()?;
+        dir.create_if_narrow(LOCK)?;
         let file = dir.lock(Some(LOCK))?;
         let file_id = dir.identify(LOCK).map(|file| file.id);
         Ok(Lock { dir, process, file, file_id, on_dir })

@@ -46,7 +46,7 @@ impl Store {
     /// Writes a new log's control file. It appears whole or not at all.
     pub fn create(lock: &Lock, control: &Control) -> Result<()> {
         // A draft left by a crash may be linked into another directory, which must not be changed.
-        if lock.dir.is_linked(DRAFT) {
+        if lock.dir.is_unfit_for_reuse(DRAFT) {
             lock.dir.remove(DRAFT)?;
         }
         control_file::write_draft(&lock.dir, DRAFT, control)?;

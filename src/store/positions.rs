@@ -12,14 +12,17 @@ pub struct Checkpoint {
     pub lsn: Lsn,
     /// The bytes that were stored with it; empty if none were.
     pub note: Vec<u8>,
+    /// There is a note, but it is encrypted and left out. That is so only in an
+    /// [`Inspection`](crate::inspect::Inspection) that lacks its key.
+    pub is_note_hidden: bool,
 }
 
 impl Checkpoint {
     /// The most bytes that a note can have.
     pub const MAX_NOTE_BYTES: usize = MAX_NOTE;
 
-    pub(crate) fn of(control: &Control) -> Checkpoint {
-        Checkpoint { lsn: control.checkpoint, note: control.note.clone() }
+    pub(crate) fn new(lsn: Lsn, note: Option<Vec<u8>>) -> Checkpoint {
+        Checkpoint { lsn, is_note_hidden: note.is_none(), note: note.unwrap_or_default() }
     }
 }
 

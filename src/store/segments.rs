@@ -193,7 +193,7 @@ impl Segments {
 
     /// The same, but direct only if `mode` asks for that.
     pub fn open_as(&self, number: SegmentNo, mode: OpenMode) -> Result<Handle> {
-        let mode = OpenMode { direct: mode.direct && self.is_direct(), ..mode };
+        let mode = self.dir.permit(OpenMode { direct: mode.direct && self.is_direct(), ..mode });
         let path = self.path(number);
         match self.dir.vfs().open(&path, mode) {
             Ok(file) => Ok(Handle { file: file.into(), number, mode }),

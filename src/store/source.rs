@@ -12,7 +12,8 @@ use super::segments::{DirectIo, Handle, Segments};
 use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::CHECKSUMMED_SIZE;
-use crate::format::segment::{Layout, SegmentHeader, SegmentNo, Stamp};
+use crate::format::features::{Features, Required};
+use crate::format::segment::{Layout, SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
 use crate::vfs::{AlignedBuf, Blocks, Dir, OpenMode, transfer};
 
@@ -66,12 +67,23 @@ impl Source {
         Ok(Source::new(files, self.purpose))
     }
 
-    /// Opens a file to read, having checked that it is whole and is this segment of this log.
-    pub fn open_checked(&self, number: SegmentNo) -> Result<(Handle, Option<Stamp>)> {
-        self.check(self.files.open(number, OpenMode::READ)?)
+    /// A file's header, having checked that it is whole and is this segment of this log.
+    pub fn checked_header(&self, number: SegmentNo) -> Result<SegmentHeader> {
+        Ok(self.check(self.files.open(number, OpenMode::READ)?)?.1)
     }
 
-    fn check(&self, mut handle: Handle) -> Result<(Handle, Option<Stamp>)> {
+    /// The header for a copy of a segment, in a log that has `features`. It keeps its own if it can.
+    pub fn header_for_copy(&self, number: SegmentNo, features: &Features) -> Result<SegmentHeader> {
+        let own = (features.required != Required::NONE).then(|| self.checked_header(number));
+        let features = match own {
+            Some(Ok(own)) if features.required.contains(own.features.required) => own.features,
+            Some(Err(error)) if error.kind() != ErrorKind::Damaged => return Err(error),
+            _ => features.for_segment(),
+        };
+        Ok(SegmentHeader { layout: self.files.layout, number, stamp: None, features })
+    }
+
+    fn check(&self, mut handle: Handle) -> Result<(Handle, SegmentHeader)> {
         let number = handle.number;
         let size = self.files.size(&handle)?;
         if size != self.files.layout.file_size() {
@@ -87,16 +99,22 @@ impl Source {
                 Error::damaged("a segment belongs to another log")
             }
             Ok(header) if header.number != number => Error::damaged("a segment has the wrong name"),
-            Ok(header) => return Ok((handle, header.stamp)),
+            Ok(header) => return Ok((handle, header)),
             Err(flaw) => flaw.into(),
         };
         Err(self.files.locate_file(error, number))
     }
 
     /// Checks each file that an open needs whole, given the log's mark and its highest segment.
-    pub fn check_tail(&self, mark: Lsn, highest: SegmentNo) -> Result<()> {
-        let mut tail = self.files.layout.segment_of(mark).through(highest);
-        tail.try_for_each(|number| self.open_checked(number).map(drop))
+    /// Gives all the features that they require.
+    pub fn check_tail(&self, mark: Lsn, highest: SegmentNo) -> Result<Required> {
+        self.files
+            .layout
+            .segment_of(mark)
+            .through(highest)
+            .try_fold(Required::NONE, |all, number| {
+                Ok(all | self.checked_header(number)?.features.required)
+            })
     }
 
     /// Reads whole blocks, and retries a failed read block by block. If that fails at an unreadable

@@ -23,6 +23,8 @@ pub struct Dir {
     /// The open directory, if it is held. Clones share the handle, so that one can close it for
     /// all.
     handle: Arc<Mutex<Option<Arc<dyn Vfs>>>>,
+    /// Those of the files that are created in it.
+    permissions: u32,
 }
 
 impl<P: AsRef<Path>> From<P> for Dir {
@@ -38,7 +40,32 @@ impl Dir {
     }
 
     pub(crate) fn new(vfs: Arc<dyn Vfs>, path: &Path) -> Dir {
-        Dir { vfs, path: path.to_owned(), handle: Arc::default() }
+        let permissions = OpenMode::CREATE.permissions;
+        Dir { vfs, path: path.to_owned(), handle: Arc::default(), permissions }
+    }
+
+    /// The same, with these permissions for the files that are created in it. Their owner can always
+    /// write them, so that a copy of a read-only log can be opened.
+    pub(crate) fn creating_with(self, permissions: Option<u32>) -> Dir {
+        Dir { permissions: permissions.map_or(self.permissions, |bits| bits | 0o600), ..self }
+    }
+
+    /// Those of the file `name`, if it has any.
+    pub(crate) fn permissions_of(&self, name: &str) -> Option<u32> {
+        self.identify(name)?.permissions
+    }
+
+    pub(crate) fn permit(&self, mode: OpenMode) -> OpenMode {
+        if mode.create { OpenMode { permissions: self.permissions, ..mode } } else { mode }
+    }
+
+    /// Creates a missing file, if [`Vfs::lock`] would give it more permissions than it is to have.
+    pub(crate) fn create_if_narrow(&self, name: &str) -> Result<()> {
+        let is_narrow = OpenMode::CREATE.permissions & !self.permissions != 0;
+        if is_narrow && self.identify(name).is_none() {
+            self.open(name, OpenMode::CREATE)?;
+        }
+        Ok(())
     }
 
     /// What calls go through: the handle while there is one, and else the path.
@@ -87,6 +114,13 @@ impl Dir {
 
     pub(crate) fn is_linked(&self, name: &str) -> bool {
         self.identify(name).is_some_and(|file| file.is_linked)
+    }
+
+    /// Whether what is written to `name` would reach another directory, or more readers than it may.
+    pub(crate) fn is_unfit_for_reuse(&self, name: &str) -> bool {
+        let is_wider = |bits| bits & 0o666 & !self.permissions != 0;
+        self.identify(name)
+            .is_some_and(|file| file.is_linked || file.permissions.is_some_and(is_wider))
     }
 
     /// The block sizes of the device that holds the file `name`.
@@ -170,7 +204,7 @@ impl Dir {
 
     pub(crate) fn open(&self, name: &str, mode: OpenMode) -> Result<Box<dyn File>> {
         let path = self.join(name);
-        self.vfs().open(&path, mode).context("open a file", &path)
+        self.vfs().open(&path, self.permit(mode)).context("open a file", &path)
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {

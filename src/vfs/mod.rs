@@ -142,12 +142,14 @@ pub struct Identity {
     pub version: u128,
     /// Whether a file has another name too: it has a second hard link, or the path is a symbolic one.
     pub is_linked: bool,
+    /// A file's permission bits, where there are such.
+    pub permissions: Option<u32>,
 }
 
 impl Identity {
     /// That of a file with a single name and no known version.
     pub fn new(id: u128, size: u64) -> Identity {
-        Identity { id, size, version: 0, is_linked: false }
+        Identity { id, size, version: 0, is_linked: false, permissions: None }
     }
 }
 
@@ -163,12 +165,19 @@ pub struct OpenMode {
     pub direct: bool,
     /// Sync each write before it returns.
     pub write_through: Option<WriteThrough>,
+    /// The Unix permission bits of a file that this creates, before the umask.
+    pub permissions: u32,
 }
 
 impl OpenMode {
     /// Read an existing file.
-    pub const READ: OpenMode =
-        OpenMode { write: false, create: false, direct: false, write_through: None };
+    pub const READ: OpenMode = OpenMode {
+        write: false,
+        create: false,
+        direct: false,
+        write_through: None,
+        permissions: 0o666,
+    };
     /// Read and write an existing file.
     pub const WRITE: OpenMode = OpenMode { write: true, ..OpenMode::READ };
     /// Read and write a file, creating it if need be.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::SystemTime;
 
 use fastrand::Rng;
-use pagewal::{History, Lsn, Record, Recovery, Wal};
+use pagewal::{Appended, Batch, History, Lsn, Record, Recovery, Wal};
 
 /// An error is a message that starts with "promise N broken".
 pub type Checked<T = ()> = Result<T, String>;
@@ -20,14 +21,15 @@ macro_rules! ensure {
 }
 pub use ensure;
 
+use crate::support;
 pub use crate::support::HEADER;
 
-/// Bytes that no other record has, at no cost: a random piece of one pool of noise.
+/// Bytes that no other record has, at no cost: a random piece of one pool of noise. Every other
+/// stretch of that can be compressed.
 pub fn payload(rng: &mut Rng, len: usize) -> &'static [u8] {
     static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let mut noise = vec![0; 1 << 20];
-        Rng::with_seed(0).fill(&mut noise);
-        noise
+        let kinds = [support::payload, support::wordy];
+        (0..32).flat_map(|seed| kinds[seed as usize % 2](seed, 32 << 10)).collect()
     });
     &NOISE[rng.u32(..(NOISE.len() - len) as u32) as usize..][..len]
 }
@@ -36,11 +38,39 @@ pub fn payload(rng: &mut Rng, len: usize) -> &'static [u8] {
 pub struct Entry {
     pub lsn: Lsn,
     pub end: Lsn,
+    /// The start and the end of the frame that holds it; its own if it is plain.
+    pub stored: (Lsn, Lsn),
     pub batch_end: Lsn,
     pub starts_batch: bool,
     pub data: &'static [u8],
     /// The log was durable up to here before this was appended, and the record says so.
     pub vouches: Lsn,
+    /// It was not appended before this.
+    pub time: SystemTime,
+}
+
+/// Where a batch went: each record's LSN, and the end.
+#[derive(Debug)]
+pub struct Placed(pub Vec<Lsn>, pub Lsn);
+
+impl Placed {
+    pub fn alone(appended: Appended) -> Placed {
+        Placed(vec![appended.lsn], appended.end)
+    }
+
+    pub fn of(batch: &Batch, appended: Appended) -> Placed {
+        Placed(batch.lsns().collect(), appended.end)
+    }
+
+    /// As the format places plain records.
+    pub fn plain(start: Lsn, batch: &[&[u8]]) -> Placed {
+        let mut end = start;
+        let step = |data: &&[u8]| {
+            let next = (u64::from(end) + (HEADER + data.len()) as u64).into();
+            std::mem::replace(&mut end, next)
+        };
+        Placed(batch.iter().map(step).collect(), end)
+    }
 }
 
 /// The positions in the control file.
@@ -90,18 +120,26 @@ pub struct Model {
     pub closed: bool,
 }
 
-fn after(lsn: Lsn, data: &[u8]) -> Lsn {
-    (u64::from(lsn) + (HEADER + data.len()) as u64).into()
-}
-
 impl Model {
-    pub fn append(&mut self, start: Lsn, batch: &[&'static [u8]], vouches: Lsn) {
-        let batch_end = batch.iter().fold(start, |lsn, data| after(lsn, data));
-        let mut lsn = start;
-        for &data in batch {
-            let (end, starts_batch) = (after(lsn, data), lsn == start);
-            self.records.insert(lsn, Entry { lsn, end, batch_end, starts_batch, data, vouches });
-            lsn = end;
+    /// `vouches` and `time` are from before the append.
+    pub fn append(
+        &mut self,
+        Placed(lsns, batch_end): Placed,
+        batch: &[&'static [u8]],
+        (vouches, time): (Lsn, SystemTime),
+    ) {
+        assert_eq!(lsns.len(), batch.len());
+        let end_of = |index: usize| lsns.get(index + 1).copied().unwrap_or(batch_end);
+        let mut index = 0;
+        for frame in lsns.chunk_by(|&lsn, &next| u64::from(next) == u64::from(lsn) + 1) {
+            let stored = (frame[0], end_of(index + frame.len() - 1));
+            for &lsn in frame {
+                let (end, data, starts_batch) = (end_of(index), batch[index], index == 0);
+                let entry =
+                    Entry { lsn, end, stored, batch_end, starts_batch, data, vouches, time };
+                self.records.insert(lsn, entry);
+                index += 1;
+            }
         }
     }
 
@@ -136,7 +174,11 @@ impl Model {
         if !self.records.contains_key(&lsn)
             && let Some(data) = self.doubtful.take_if(|data| *data == record.data())
         {
-            self.append(lsn, &[data], Lsn::ZERO);
+            self.append(
+                Placed(vec![lsn], record.end()),
+                &[data],
+                (Lsn::ZERO, SystemTime::UNIX_EPOCH),
+            );
         }
         let known = self.records.get(&lsn).is_some_and(|entry| entry.data == record.data());
         ensure!(2, known, "the record read at {lsn} was refused, discarded or never appended");

@@ -42,6 +42,13 @@ pub fn payload(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
+/// The same, but made of a few words, so that it can be compressed.
+pub fn wordy(seed: u64, len: usize) -> Vec<u8> {
+    let (mut rng, words) = (fastrand::Rng::with_seed(seed), payload(seed, 16 * 12));
+    let words = std::iter::repeat_with(|| &words[usize::from(rng.u8(..16)) * 12..][..12]);
+    words.flatten().copied().take(len).collect()
+}
+
 pub fn batch_of<T: AsRef<[u8]>>(records: impl IntoIterator<Item = T>) -> Batch {
     let mut batch = Batch::new();
     records.into_iter().for_each(|record| batch.push(record.as_ref()));

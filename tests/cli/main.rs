@@ -1,6 +1,7 @@
 //! The `pagewal` command as a child process, on real files.
 
 mod changing;
+mod keys_and_times;
 mod reading;
 mod surroundings;
 mod test_sync;

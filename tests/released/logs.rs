@@ -1,7 +1,8 @@
 //! Logs that pass between two versions. `run` builds this against each, so it has 0.1.0's API alone.
 //!
 //! `write DIR` makes the logs, and notes beside each what it was given. `check DIR` compares each
-//! log with its notes, and then appends to both.
+//! log with its notes, and then appends to both. `refuse DIR` and `lack DIR` try to use the logs of
+//! format 2 there: as a release that does not know it, and as a build without their features.
 
 #[path = "../../examples/raft/tests/store/sample.rs"]
 mod sample;
@@ -262,13 +263,67 @@ fn check_and_extend(dir: PathBuf, mut notes: Notes) {
     log.close();
 }
 
+fn files_in(dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let paths = fs::read_dir(dir).unwrap().map(|file| file.unwrap().path());
+    let paths = paths.filter(|path| !path.ends_with("lock"));
+    let mut files = Vec::from_iter(paths.map(|path| (path.clone(), fs::read(path).unwrap())));
+    files.sort();
+    files
+}
+
+fn assert_unsupported(outcome: pagewal::Result<()>, words: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(words), "{error}");
+}
+
+fn refuse(dir: &Path, copy: &Path) {
+    let mut outcomes =
+        vec![inspect::verify(dir).map(drop), offline::restore(dir, copy, None).map(drop)];
+    if dir.join("control").exists() {
+        outcomes.extend([
+            Wal::open(dir).map(drop),
+            offline::repair(dir).map(drop),
+            offline::truncate(dir, SEGMENT.into()),
+        ]);
+    }
+    outcomes.into_iter().for_each(|outcome| assert_unsupported(outcome, "version 2"));
+    assert!(!copy.exists());
+}
+
+/// Upkeep takes no codec, and opening names the one that it lacks.
+fn lack(dir: &Path, copy: &Path) {
+    let records = inspect::verify(dir).unwrap().records;
+    offline::restore(dir, copy, None).unwrap();
+    assert!(records > 0 && inspect::verify(copy).unwrap().records == records);
+    assert!(offline::repair(copy).unwrap().damage().is_none());
+    let names = [("v2-zstd", "`zstd`"), ("v2-torn", "`encryption`")];
+    let feature = names.iter().find(|(name, _)| dir.ends_with(name)).map_or("`lz4`", |(_, it)| it);
+    let log = if dir.join("control").exists() { dir } else { copy };
+    assert_unsupported(Wal::open(log).map(drop), feature);
+    fs::remove_dir_all(copy).unwrap();
+}
+
+/// Checks that `use_log` leaves each log in `root` as it was.
+fn leave_unchanged(root: &Path, use_log: fn(&Path, &Path)) {
+    let dirs = Vec::from_iter(fs::read_dir(root).unwrap().map(|dir| dir.unwrap().path()));
+    assert!(!dirs.is_empty(), "no logs in {}", root.display());
+    for dir in dirs {
+        println!("  {}", dir.file_name().unwrap().display());
+        let before = files_in(&dir);
+        use_log(&dir, &root.join("copy"));
+        assert!(files_in(&dir) == before, "its files have changed");
+    }
+}
+
 #[tokio::main]
 async fn main() {
     let args = Vec::from_iter(env::args().skip(1));
-    let [action, root] = &args[..] else { panic!("usage: write|check DIR") };
+    let [action, root] = &args[..] else { panic!("usage: write|check|refuse|lack DIR") };
     let root = Path::new(root);
     let (raft, raft_end) = (root.join("raft"), root.join("raft.end"));
     let end = match &action[..] {
+        "refuse" => return leave_unchanged(root, refuse),
+        "lack" => return leave_unchanged(root, lack),
         "write" => {
             sample::write(&raft).await;
             write_closed(root);
@@ -292,7 +347,7 @@ async fn main() {
             let end = fs::read_to_string(&raft_end).unwrap().parse().unwrap();
             sample::check_and_extend(&raft, end).await
         }
-        _ => panic!("usage: write|check DIR"),
+        _ => panic!("usage: write|check|refuse|lack DIR"),
     };
     fs::write(raft_end, end.to_string()).unwrap();
 }

@@ -224,6 +224,31 @@ REMOVALS = [
     Removal(
         "removal-of-a-linked-spare",
         "space/supply.rs",
-        "&& !dir.is_linked(&spare.file_name())",
+        "&& !dir.is_unfit_for_reuse(&spare.file_name())",
+    ),
+    # Format 2.
+    Removal(
+        "sync-of-erased-zeros",
+        "space/erase.rs",
+        "files.sync(&handle, SyncKind::Data)",
+        "Ok(())",
+    ),
+    Removal(
+        "erasing-not-through-a-link",
+        "space/erase.rs",
+        "files.dir.is_linked(&number.file_name())",
+        "false",
+    ),
+    Removal(
+        "check-of-a-key",
+        "codec/keyring.rs",
+        "entry.id == id && entry.check != check",
+        "entry.id == id && entry.check != entry.check",
+    ),
+    Removal(
+        "fresh-segment-for-a-feature",
+        "engine/start.rs",
+        "if needs_fresh_segment {",
+        "if false {",
     ),
 ]

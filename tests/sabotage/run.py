@@ -26,6 +26,7 @@ STAGES = [
     ("offline_operations", 1),
     ("a_truncation", 1),
     ("a_finished_segment", 1),
+    ("what_is_erased", 1),
     ("overlapping_rounds", 60_000),
     ("random_crashes", 300_000),
 ]

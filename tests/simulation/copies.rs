@@ -68,7 +68,7 @@ impl World<'_> {
     /// Looks at the log itself from outside, whether it is live or has crashed.
     pub fn inspect(&mut self) -> Checked {
         let durable = self.model.durable;
-        let opened = inspect::open(self.dir(self.shape.dir));
+        let opened = self.open_inspection(self.shape.dir);
         let Some(inspection) = self.outcome(opened)? else { return Ok(()) };
         if let Some(end) = self.check_inspection(&inspection)? {
             ensure!(1, end >= durable, "{durable} is durable, but an inspection ends at {end}");
@@ -81,7 +81,7 @@ impl World<'_> {
     /// Gives where the copy ends, if there is one to read.
     pub fn check_copy(&mut self, path: &str, copy: &Copy) -> Checked<Option<Lsn>> {
         self.calmly(|world| {
-            let inspection = match inspect::open(world.dir(path)) {
+            let inspection = match world.open_inspection(path) {
                 Ok(inspection) => inspection,
                 Err(error) => {
                     ensure!(1, copy.reach.is_none(), "{path} was made, but: {error}");

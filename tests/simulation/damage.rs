@@ -24,7 +24,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// A record that replay reads and that is provably durable, and one of its bytes.
+    /// A record or frame that replay reads and that is provably durable, and one of its bytes.
     pub fn pick_victim(&mut self) -> Option<(Entry, u64)> {
         let model = &self.model;
         let vouched =
@@ -33,7 +33,8 @@ impl World<'_> {
         let first = model.maybe_stored().map(|stored| stored.checkpoint).max()?;
         // Half the time above the last open's mark, where only a later record can vouch for it.
         let from = if self.rng.bool() { first.max(model.opened) } else { first };
-        let victim = model.pick(&mut self.rng, from).filter(|entry| entry.end <= proven)?;
+        let entry = model.pick(&mut self.rng, from).filter(|entry| entry.stored.1 <= proven)?;
+        let victim = Entry { lsn: entry.stored.0, end: entry.stored.1, ..entry };
         Some((victim, self.rng.u64(u64::from(victim.lsn)..victim.end.into())))
     }
 

@@ -10,7 +10,7 @@ use pagewal::sim::SimDisk;
 use pagewal::{Lsn, Wal};
 
 use crate::intruder::poll_once;
-use crate::model::{Checked, ensure};
+use crate::model::{Checked, Placed, ensure};
 use crate::operations::batch_of;
 use crate::world::World;
 
@@ -39,12 +39,13 @@ fn block_on<F: Future>(disk: &SimDisk, future: F) -> F::Output {
 pub fn append_async(world: &mut World<'_>, wal: &Wal) -> Checked {
     let (records, disk) = (world.records(), world.disk.clone());
     let mut batch = batch_of(&records);
-    world.append_by(wal, &records, || block_on(&disk, wal.append_async(&mut batch))).map(drop)
+    let call = || block_on(&disk, wal.append_async(&mut batch)).map(|at| Placed::of(&batch, at));
+    world.append_by(wal, &records, call).map(drop)
 }
 
 /// The batch tells whether it was appended before the cancellation. If not, it never is.
 pub fn cancel_an_append(world: &mut World<'_>, wal: &Wal) -> Checked {
-    let records = world.records();
+    let (records, time) = (world.records(), world.disk.time());
     let mut batch = batch_of(&records);
     {
         let mut future = pin!(wal.append_async(&mut batch));
@@ -54,7 +55,7 @@ pub fn cancel_an_append(world: &mut World<'_>, wal: &Wal) -> Checked {
     }
     ensure!(3, batch.len() == records.len(), "a cancelled batch was not given back");
     if let Some(lsn) = batch.lsns().next() {
-        world.model.append(lsn, &records, Lsn::ZERO);
+        world.model.append(world.place(lsn, &records), &records, (Lsn::ZERO, time));
     }
     Ok(())
 }

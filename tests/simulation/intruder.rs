@@ -3,11 +3,12 @@
 use std::pin::pin;
 use std::sync::Weak;
 use std::task::{Context, Poll, Waker};
+use std::time::SystemTime;
 
 use fastrand::Rng;
 use pagewal::{Flush, Lsn, Wal};
 
-use crate::model::{Checked, HEADER, ensure, payload};
+use crate::model::{Checked, HEADER, Placed, ensure, payload};
 use crate::operations::batch_of;
 use crate::world::World;
 
@@ -21,11 +22,13 @@ pub struct Intruder {
     pub durable: bool,
     /// The most bytes that `append_async` places by itself, rather than handing them over.
     pub largest: usize,
+    /// When the log was opened.
+    pub time: SystemTime,
 }
 
 /// What an intruder did, for the model to catch up with.
 pub enum Deed {
-    Append { lsn: Lsn, records: Vec<&'static [u8]>, vouches: Lsn },
+    Append { placed: Placed, records: Vec<&'static [u8]>, moment: (Lsn, SystemTime) },
     Flush(Flush, Lsn),
     Checkpoint(Lsn, pagewal::Result<()>),
     Refused(pagewal::Error),
@@ -57,7 +60,8 @@ impl Intruder {
         };
         match appended {
             Poll::Ready(Ok(appended)) => {
-                deeds.push(Deed::Append { lsn: appended.lsn, records, vouches });
+                let (placed, moment) = (Placed::of(&batch, appended), (vouches, self.time));
+                deeds.push(Deed::Append { placed, records, moment });
                 if rng.bool() {
                     deeds.push(Deed::Flush(wal.flush_async(appended.lsn), appended.end));
                 } else if may_block {
@@ -77,8 +81,8 @@ impl World<'_> {
         let deeds = std::mem::take(&mut self.faults.state().deeds);
         for deed in deeds {
             match deed {
-                Deed::Append { lsn, records, vouches } => {
-                    self.model.append(lsn, &records, vouches);
+                Deed::Append { placed, records, moment } => {
+                    self.model.append(placed, &records, moment);
                     self.tally.add("appends inside I/O calls", 1);
                 }
                 Deed::Flush(flush, end) => self.flushes.push((flush, end)),

@@ -27,6 +27,7 @@ mod copies;
 mod damage;
 mod exhaustive;
 mod faults;
+mod features;
 mod futures;
 mod intruder;
 mod meddling;
@@ -36,6 +37,7 @@ mod overlapping;
 mod runner;
 mod setup;
 mod tally;
+mod upgrades;
 mod world;
 
 use pagewal::sim::{Fault, SimDisk};
@@ -66,6 +68,7 @@ fn random_crashes_and_faults_break_no_promise() {
         "archives restored",
         "backups checked",
         "backups restored",
+        "batches compressed",
         "bookmarks resumed",
         "checkpoints during a copy",
         "crashes in offline operations",
@@ -79,16 +82,19 @@ fn random_crashes_and_faults_break_no_promise() {
         "files taken from a writer",
         "inspections",
         "linked files checked",
+        "lives with several keys",
         "operations on a poisoned log",
         "readers overtaken",
         "records discarded",
         "repairs",
         "replicas told of a loss",
         "segments recycled",
+        "times found",
         "torn tails reported",
         "truncations",
         "unreadable blocks",
         "waits for the ring",
+        "wrong keys refused",
     ];
     for what in operations::ALL.iter().map(|operation| operation.name).chain(events) {
         assert!(tally.get(what) > 0 || crashes < 10_000, "never exercised: {what}");
@@ -99,7 +105,7 @@ fn random_crashes_and_faults_break_no_promise() {
 fn the_same_seed_gives_the_same_trace() {
     let trace = |seed| {
         let mut tally = Tally::tracing();
-        run(seed, |_| {}, &mut tally).unwrap();
+        run(seed, |shape| shape.encryption = false, &mut tally).unwrap();
         tally.trace.unwrap().split_off(1)
     };
     for seed in 0..5 {
@@ -138,6 +144,7 @@ fn crash_everywhere(
 fn packed(shape: &mut Shape) {
     (shape.page, shape.segment, shape.method) = (4 * KIB, 64 * KIB, Some(Method::default()));
     (shape.padded, shape.garbling, shape.copies) = (Some(false), false, true);
+    shape.features = false;
 }
 
 fn padded(shape: &mut Shape) {

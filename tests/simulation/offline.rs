@@ -157,6 +157,7 @@ pub fn restore(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
     world.tally.add(if path == ARCHIVE { "archives restored" } else { "backups restored" }, 1);
 
     world.wipe(world.shape.dir);
+    world.keychain.kept = (1..=world.keychain.current).collect();
     world.shape.dir = if world.shape.dir == "restored" { "log" } else { "restored" };
     world.faults.state().dir = world.shape.dir;
     let source = world.dir(path);

@@ -5,12 +5,12 @@
 use std::io::IoSlice;
 use std::time::Duration;
 
-use pagewal::{Appended, Batch, ErrorKind, Lsn, Wal};
+use pagewal::{Batch, ErrorKind, Lsn, Wal};
 
 use crate::faults::Harm;
-use crate::model::{Checked, ensure, payload};
+use crate::model::{Checked, Placed, ensure, payload};
 use crate::world::World;
-use crate::{copies, futures, meddling};
+use crate::{copies, features, futures, meddling};
 
 pub struct Operation {
     pub name: &'static str,
@@ -46,6 +46,7 @@ pub const ALL: &[Operation] = operations![
     2 read_at,
     2 read_many,
     3 meddling::resume,
+    3 features::lsn_at,
     4 futures::append_async,
     2 futures::cancel_an_append,
     3 futures::flush_async,
@@ -106,14 +107,15 @@ impl World<'_> {
         (0..self.rng.u8(1..6)).map(|_| self.record()).collect()
     }
 
-    /// Makes one append of `records` by `call`. A full log is made to prove that it can go on.
+    /// Makes one append of `records` by `call`, and gives its end. A full log is made to prove that it
+    /// can go on.
     pub fn append_by(
         &mut self,
         wal: &Wal,
         records: &[&'static [u8]],
-        mut call: impl FnMut() -> pagewal::Result<Appended>,
-    ) -> Checked<Option<Appended>> {
-        let vouches = if self.setup.is_durable() { wal.durable_end() } else { Lsn::ZERO };
+        mut call: impl FnMut() -> pagewal::Result<Placed>,
+    ) -> Checked<Option<Lsn>> {
+        let moment = self.moment(wal);
         let mut result = call();
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full) {
             self.tally.add("appends refused as full", 1);
@@ -130,11 +132,13 @@ impl World<'_> {
             }
             self.faults.state().intruder = intruder;
         }
-        let appended = self.outcome(result)?;
-        if let Some(appended) = appended {
-            self.model.append(appended.lsn, records, vouches);
-        }
-        Ok(appended)
+        let Some(placed) = self.outcome(result)? else { return Ok(None) };
+        let (plain, end) = (Placed::plain(placed.0[0], records), placed.1);
+        let fits = self.makes_frames() || (&plain.0, plain.1) == (&placed.0, end);
+        ensure!(2, fits, "plain records went to {placed:?}");
+        self.tally.add("batches compressed", (end < plain.1).into());
+        self.model.append(placed, records, moment);
+        Ok(Some(end))
     }
 
     fn make_room(&mut self, wal: &Wal) -> Checked<bool> {
@@ -176,14 +180,14 @@ impl World<'_> {
 
 fn append(world: &mut World<'_>, wal: &Wal) -> Checked {
     let data = world.record();
-    world.append_by(wal, &[data], || wal.append(data)).map(drop)
+    world.append_by(wal, &[data], || wal.append(data).map(Placed::alone)).map(drop)
 }
 
 fn append_vectored(world: &mut World<'_>, wal: &Wal) -> Checked {
     let data = world.record();
     let (left, right) = data.split_at(world.rng.u32(..=data.len() as u32) as usize);
     let parts = [left, &[], right].map(IoSlice::new);
-    world.append_by(wal, &[data], || wal.append_vectored(&parts)).map(drop)
+    world.append_by(wal, &[data], || wal.append_vectored(&parts).map(Placed::alone)).map(drop)
 }
 
 pub fn batch_of(records: &[&[u8]]) -> Batch {
@@ -195,7 +199,8 @@ pub fn batch_of(records: &[&[u8]]) -> Batch {
 fn append_batch(world: &mut World<'_>, wal: &Wal) -> Checked {
     let records = world.records();
     let mut batch = batch_of(&records);
-    world.append_by(wal, &records, || wal.append_batch(&mut batch)).map(drop)
+    let call = || wal.append_batch(&mut batch).map(|at| Placed::of(&batch, at));
+    world.append_by(wal, &records, call).map(drop)
 }
 
 /// Takes the log into its next segment, or close to it.
@@ -203,7 +208,7 @@ fn append_a_segment(world: &mut World<'_>, wal: &Wal) -> Checked {
     let len = world.shape.record.filter(|&len| len > 1000).unwrap_or(9000);
     for _ in 0..world.shape.segment as usize / len {
         let data = payload(&mut world.rng, len);
-        if world.append_by(wal, &[data], || wal.append(data))?.is_none() {
+        if world.append_by(wal, &[data], || wal.append(data).map(Placed::alone))?.is_none() {
             break;
         }
     }
@@ -213,10 +218,13 @@ fn append_a_segment(world: &mut World<'_>, wal: &Wal) -> Checked {
 fn commit(world: &mut World<'_>, wal: &Wal) -> Checked {
     let (data, healthy) = (world.record(), world.harm() < Harm::Fatal);
     let mut doubtful = false;
-    let call =
-        || wal.commit(data).inspect_err(|error| doubtful = error.kind() == ErrorKind::Poisoned);
+    let call = || {
+        wal.commit(data)
+            .map(Placed::alone)
+            .inspect_err(|error| doubtful = error.kind() == ErrorKind::Poisoned)
+    };
     match world.append_by(wal, &[data], call)? {
-        Some(appended) => return world.flushed(wal, Ok(()), appended.end),
+        Some(end) => return world.flushed(wal, Ok(()), end),
         None if doubtful && healthy => drop(world.model.doubtful.get_or_insert(data)),
         None => {}
     }

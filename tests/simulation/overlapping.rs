@@ -13,7 +13,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use pagewal::sim::{Call, Fault, Op, SimDisk};
 use pagewal::sync::{Guarantee, Method, SyncMethod};
-use pagewal::{DirectIo, ErrorKind, Lsn, Options, Wal};
+use pagewal::{Compression, DirectIo, ErrorKind, Lsn, Options, Wal};
+use testkit::keys::AllKeys;
 use testkit::ledger::Ledger;
 use testkit::ledger::event::Event;
 use testkit::ledger::record::{Id, MIN_LEN};
@@ -154,7 +155,14 @@ fn run(seed: u64, lives: u64) -> u64 {
     disk.set_stale_pages(true);
     let (ledger, mut written, mut overlaps) = (Mutex::new(Ledger::default()), Lsn::ZERO, 0);
     for run in 0..=lives {
-        let wal = &options(&disk, &mut rng).open("log").unwrap();
+        let mut options = options(&disk, &mut rng);
+        if seed % 3 == 2 {
+            let keys = AllKeys(rng.u32(1..3));
+            options =
+                options.compression(Compression::Lz4).encryption(keys).erase_freed(rng.bool());
+            options = options.record_times(Duration::from_millis(5));
+        }
+        let wal = &options.open("log").unwrap();
         let end = wal.recovery().end;
         assert!(end >= written, "the log ends at {end}, but was written out to {written}");
         ledger.lock().unwrap().add(Event::Opened(end, run));

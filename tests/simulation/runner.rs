@@ -95,6 +95,7 @@ impl World<'_> {
                 self.cut_while_closed();
                 self.link_clone()?;
             }
+            10 if self.keychain.current > 0 => self.try_wrong_keys()?,
             3 if self.model.history.is_some() => {
                 self.faults.state().harm = Harm::None;
                 self.inspect()?;

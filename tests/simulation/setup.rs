@@ -7,6 +7,7 @@ use pagewal::sim::SimDisk;
 use pagewal::sync::{Method, SyncMethod};
 use pagewal::{CommitDelay, DirectIo, Options};
 
+use crate::features::Features;
 use crate::model::HEADER;
 
 pub const KIB: u64 = 1 << 10;
@@ -26,6 +27,9 @@ pub struct Shape {
     pub copies: bool,
     /// Gives every record one size, so that stale records lie just where new ones are expected.
     pub record: Option<usize>,
+    /// Whether an open may ask for what format 2 adds, and for encryption among that.
+    pub features: bool,
+    pub encryption: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,9 +47,10 @@ pub struct Setup {
     overlap: f64,
     /// An intruder acts in one of so many calls.
     pub intrusions: Option<u8>,
+    pub features: Features,
 }
 
-fn one_of<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+pub fn one_of<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     // Not `choice`, which draws differently on 32-bit machines.
     choices.into_iter().nth(rng.u8(..N as u8).into()).unwrap()
 }
@@ -63,6 +68,8 @@ impl Shape {
             garbling: padded == Some(true),
             copies: rng.u8(..4) == 0,
             record: (rng.u8(..3) == 0).then_some(size - HEADER),
+            features: rng.bool(),
+            encryption: rng.bool(),
         }
     }
 
@@ -112,6 +119,10 @@ impl Setup {
             direct_works: needs_direct || rng.u8(..8) > 0,
             overlap: one_of(rng, [0.0, 0.1, 0.5, 1.0]),
             intrusions: one_of(rng, [None, None, Some(3), Some(10)]),
+            features: match shape.features {
+                true => Features::random(rng, shape.encryption),
+                false => Features::default(),
+            },
         }
     }
 

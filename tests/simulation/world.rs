@@ -8,6 +8,7 @@ use pagewal::{Error, ErrorKind, Flush, Lsn, Reader, Wal};
 
 use crate::copies::Copy;
 use crate::faults::{Faults, Harm};
+use crate::features::Keychain;
 use crate::intruder::Intruder;
 use crate::meddling::{Linked, Replica};
 use crate::model::{Checked, Model, Stored, ensure};
@@ -31,6 +32,7 @@ pub struct World<'a> {
     pub backup: Option<Copy>,
     pub linked: Linked,
     pub replica: Option<Replica>,
+    pub keychain: Keychain,
 }
 
 impl<'a> World<'a> {
@@ -61,6 +63,7 @@ impl<'a> World<'a> {
             backup,
             linked: Linked::new(),
             replica: None,
+            keychain: Keychain::default(),
         }
     }
 
@@ -136,7 +139,7 @@ impl<'a> World<'a> {
         self.faults.note(|| format!("open {:?}", self.setup));
         self.faults.state().harm = Harm::None;
         self.faults.state().needs_direct = self.setup.needs_direct(true);
-        let opened = self.setup.apply(&self.disk, &self.shape).open(self.shape.dir);
+        let opened = self.options().open(self.shape.dir);
         self.faults.state().needs_direct = self.setup.needs_direct(false);
         opened
     }
@@ -169,7 +172,8 @@ impl<'a> World<'a> {
             rarity,
             turns: 1 << self.rng.u8(1..5),
             durable: self.setup.is_durable(),
-            largest: self.setup.ring as usize / 4,
+            largest: self.setup.ring as usize / 4 - if self.makes_frames() { 64 } else { 0 },
+            time: self.disk.time(),
         });
         Ok(Some(wal))
     }
@@ -291,6 +295,8 @@ impl<'a> World<'a> {
         if let Some(wal) = wal {
             self.close(&wal)?;
             self.observe(&wal)?;
+            self.check_headers(&wal)?;
+            self.forget_keys(&wal);
             self.tally.add("segments recycled", wal.stats().segments_recycled);
             let modes = std::mem::take(&mut self.faults.state().modes);
             let has_both = modes == [true; 2] && wal.io_mode().direct;

@@ -14,6 +14,7 @@ mod charts;
 mod commits;
 #[cfg(feature = "commonware")]
 mod commonware;
+mod compressed;
 #[path = "../../log/harness.rs"]
 #[allow(dead_code, reason = "shared with the crate's own benchmark")]
 mod harness;
@@ -24,6 +25,8 @@ mod raft_log;
 mod reads;
 mod recovery;
 mod rocks;
+#[path = "../../log/text.rs"]
+mod text;
 
 use std::error::Error;
 
@@ -41,6 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     commits::others();
     appends::all();
+    run("LZ4, 64 KiB of text in 64 records", compressed::text);
     reads::all();
     run("128 B replay, cold cache", recovery::replay);
     run("open after a kill", recovery::open_after_kill);

@@ -26,7 +26,7 @@ pub fn all() {
 }
 
 /// The cheapest entry that raft-engine can hold: bytes alone, which begin with their index.
-struct Entries;
+pub struct Entries;
 
 impl MessageExt for Entries {
     type Entry = BytesValue;

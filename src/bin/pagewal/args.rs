@@ -2,12 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Parser, Subcommand, ValueEnum, ValueHint};
 use pagewal::Lsn;
 use pagewal::sync::{Method, SyncMethod};
+
+use crate::time;
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 misuse, 3 damage, 4 needs --yes.";
 
@@ -24,7 +26,7 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show a log's positions, checkpoint, slots and disk use
+    /// Show a log's positions, features, checkpoint, slots and disk use
     Info {
         #[command(flatten)]
         log: Log,
@@ -35,6 +37,8 @@ pub enum Command {
     Verify {
         #[command(flatten)]
         log: Log,
+        #[command(flatten)]
+        keys: KeyFiles,
     },
     /// Copy a log, even a live one, without changing it
     Backup {
@@ -72,6 +76,9 @@ pub enum Command {
         /// The start of the first batch to leave out
         #[arg(long = "to", alias = "until", value_name = "LSN")]
         end: Option<Lsn>,
+        /// Leave out all from after this time, such as 2026-03-01T12:00:00Z
+        #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "end")]
+        to_time: Option<SystemTime>,
     },
     /// Show what only one slot keeps; with --yes, remove the slot
     RemoveSlot {
@@ -100,6 +107,13 @@ pub struct Log {
 }
 
 #[derive(clap::Args)]
+pub struct KeyFiles {
+    /// A file with a key of an encrypted log, as 32 bytes or in hexadecimal. Repeat it for more
+    #[arg(long, value_name = "[ID=]FILE", value_hint = ValueHint::FilePath)]
+    pub key_file: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
 pub struct Dump {
     #[command(flatten)]
     pub log: Log,
@@ -109,6 +123,14 @@ pub struct Dump {
     /// Stop before the record that starts here or later
     #[arg(long, alias = "until", value_name = "LSN")]
     pub to: Option<Lsn>,
+    /// Start where the log was at this time, such as 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "from")]
+    pub from_time: Option<SystemTime>,
+    /// Stop where the log was at this time
+    #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with_all = ["to", "follow"])]
+    pub to_time: Option<SystemTime>,
+    #[command(flatten)]
+    pub keys: KeyFiles,
     /// Stop after this many records
     #[arg(long, short = 'n', value_name = "COUNT")]
     pub limit: Option<u64>,

@@ -99,21 +99,12 @@ pub fn truncate(dir: &Path, end: Lsn, yes: bool, report: &mut Report) -> Outcome
     inspect_to_change(dir)?;
     let (lock, log) = (offline::repair(dir)?, inspect::open(dir)?);
     lock.damage().cloned().map_or(Ok(()), Err)?;
-    log.read_from(end).map_err(Failure::of_argument)?;
-    let (mut reader, mut records) = (log.read_from(log.first_lsn())?, 0);
-    while let Some(record) = reader.next_record()? {
-        if record.end() == end && !record.ends_batch() {
-            let message =
-                format!("{end} is in the middle of a batch; pass the start or end of one");
-            return Err(Failure::Misuse(message));
-        }
-        records += u64::from(record.lsn() >= end);
-    }
+    let records = log.whole_from(end).map_err(Failure::of_argument)?.records;
     show_cut(log.first_lsn()..end, std::slice::from_ref(&(end..log.end_lsn())), &log, report);
     report.count("drops_records", records);
     confirm(yes, "truncate the log, keeping no copy, and give it a new history", report)?;
     // The files too, since Windows cannot replace one that is open.
-    drop((lock, reader, log));
+    drop((lock, log));
     offline::truncate(dir, end)?;
     show_new_history(dir, report)
 }

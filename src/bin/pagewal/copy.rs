@@ -1,12 +1,14 @@
 //! `backup` and `restore`. The source is only read and the target holds no log, so nothing is lost.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use pagewal::{ErrorKind, Lsn, inspect, offline};
 use serde_json::Value;
 
 use crate::failure::{Failure, Outcome};
 use crate::report::Report;
+use crate::time;
 
 /// How often a backup starts again when checkpoints overtake it.
 const BACKUP_TRIES: u32 = 10;
@@ -36,8 +38,33 @@ pub fn backup(dir: &Path, to: &Path, report: &mut Report) -> Outcome {
     }
 }
 
-pub fn restore(source: &Path, to: &Path, end: Option<Lsn>, report: &mut Report) -> Outcome {
+/// Where `source` was at `time`. Before its first stamp that is not known.
+fn end_at(source: &Path, time: SystemTime, report: &mut Report) -> Outcome<Lsn> {
+    let log = inspect::open(source)?;
+    let position = log.lsn_at(time)?;
+    let Some(stamped) = position.time else {
+        let first = log.time_span()?.map(|span| time::show(*span.start()));
+        let message = first.map_or("the source keeps no time stamp; use --to".to_owned(), |first| {
+            format!("the source's first time stamp is later, at {first}; use an older source, or --to")
+        });
+        return Err(Failure::Misuse(message));
+    };
+    report.text("stamp_time", time::show(stamped));
+    report.value("time_is_doubtful", position.is_doubtful);
+    if position.is_doubtful {
+        report.labelled("warning", time::DOUBT);
+    }
+    Ok(position.lsn)
+}
+
+pub fn restore(
+    source: &Path,
+    to: &Path,
+    (end, time): (Option<Lsn>, Option<SystemTime>),
+    report: &mut Report,
+) -> Outcome {
     check_outside(source, to)?;
+    let end = time.map(|time| end_at(source, time, report)).transpose()?.or(end);
     let end = offline::restore(source, to, end).map_err(Failure::of_argument)?;
     let restored = inspect::open(to)?;
     let shown = report.range("copied", &(restored.first_lsn()..end), &restored);

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use indicatif::BinaryBytes;
-use pagewal::{ErrorKind, History, Lsn, Reader, Record, inspect};
+use pagewal::inspect::{Inspection, Status};
+use pagewal::{ErrorKind, History, Lsn, Reader, Record};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::args::{Dump, Format};
 use crate::escape::{Hex, Text, write_json};
 use crate::failure::{Failure, Outcome};
+use crate::keys::Keychain;
 use crate::report::Report;
+use crate::time;
 
 const BAR_WIDTH: u64 = 40;
 
@@ -46,13 +49,18 @@ fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>)
     {
         return Err(Failure::Misuse(format!("--from {from} lies after --to {to}")));
     }
-    let log = inspect::open(&dump.log.dir)?;
-    if dump.follow && log.status() == inspect::Status::Archive {
+    if dump.from_time.zip(dump.to_time).is_some_and(|(from, to)| from > to) {
+        return Err(Failure::Misuse("--from-time lies after --to-time".into()));
+    }
+    let keys = Keychain::read(&dump.keys)?;
+    let log = keys.inspect(&dump.log.dir)?;
+    if dump.follow && log.status() == Status::Archive {
         return Err(Failure::Misuse("an archive cannot be followed; drop --follow".into()));
     }
-    let from = dump.from.filter(|&from| from != Lsn::ZERO).unwrap_or(log.first_lsn());
+    let (from, to) = (lsn_at(&log, dump.from_time)?, lsn_at(&log, dump.to_time)?.or(dump.to));
+    let from = from.or(dump.from).filter(|&from| from != Lsn::ZERO).unwrap_or(log.first_lsn());
     let mut reader = log.read_from(from).map_err(Failure::of_argument)?;
-    let is_wanted = |lsn| dump.to.is_none_or(|to| lsn < to);
+    let is_wanted = |lsn| to.is_none_or(|to| lsn < to);
     let mut left = dump.limit.unwrap_or(u64::MAX);
     while left > 0 && is_wanted(reader.position()) {
         let went_on = match reader.next_record() {
@@ -69,7 +77,7 @@ fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>)
         };
         match went_on {
             Err(error) if error.kind() == ErrorKind::Closed => {
-                reader = resume(dump, log.history(), reader.position())?;
+                reader = resume(&keys.inspect(&dump.log.dir)?, log.history(), reader.position())?;
             }
             other => other?,
         }
@@ -77,9 +85,16 @@ fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>)
     Ok(())
 }
 
+fn lsn_at(log: &Inspection, time: Option<SystemTime>) -> Outcome<Option<Lsn>> {
+    let position = time.map(|time| log.lsn_at(time)).transpose()?;
+    if position.is_some_and(|position| position.is_doubtful) {
+        let _ = writeln!(io::stderr(), "pagewal: {}", time::DOUBT);
+    }
+    Ok(position.map(|position| position.lsn))
+}
+
 /// Goes on after the log has been opened again.
-fn resume(dump: &Dump, history: History, position: Lsn) -> Outcome<Reader> {
-    let log = inspect::open(&dump.log.dir)?;
+fn resume(log: &Inspection, history: History, position: Lsn) -> Outcome<Reader> {
     if log.history() != history {
         let message = "the log has a new history, so its LSNs mean other records; dump it again";
         return Err(Failure::Other(message.into()));

@@ -11,6 +11,8 @@ pub enum Failure {
     Log(pagewal::Error),
     Misuse(String),
     Other(String),
+    /// The ids of the keys that the log needs.
+    NoKeyFits(Vec<u32>),
     /// Standard output took no more. If that is a closed pipe, nothing has failed.
     Output(io::Error),
     /// What was shown, and not done.
@@ -30,6 +32,7 @@ impl Failure {
                 AlreadyExists => (2, "already_exists"),
                 InvalidLsn | InvalidOptions | TooLarge => (2, "misuse"),
                 Io if error.io_error().is_some_and(is_in_file) => (2, "misuse"),
+                WrongKey => (2, "wrong_key"),
                 Locked => (1, "locked"),
                 Full => (1, "full"),
                 Unsupported => (1, "unsupported"),
@@ -37,6 +40,7 @@ impl Failure {
             },
             Failure::Other(_) | Failure::Output(_) => (1, "failed"),
             Failure::Misuse(_) => (2, "misuse"),
+            Failure::NoKeyFits(_) => (2, "wrong_key"),
             Failure::NeedsYes(_) => (4, "needs_yes"),
             Failure::Interrupted => (130, "interrupted"),
         }
@@ -86,7 +90,13 @@ impl From<io::Error> for Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Failure::Log(error) if error.kind() == ErrorKind::WrongKey => {
+                write!(f, "{error}; --key-file takes keys")
+            }
             Failure::Log(error) => write!(f, "{error}"),
+            Failure::NoKeyFits(ids) => {
+                write!(f, "no key file holds a key of this log; the ids of those are {ids:?}")
+            }
             Failure::Misuse(message) | Failure::Other(message) => f.write_str(message),
             Failure::Output(error) => write!(f, "cannot write the output: {error}"),
             Failure::NeedsYes(action) => write!(f, "nothing was changed; add --yes to {action}"),

@@ -4,13 +4,16 @@ use std::fs;
 use std::path::Path;
 
 use indicatif::BinaryBytes;
-use pagewal::inspect::{self, Status};
+use pagewal::inspect::{self, Inspection, Status};
 use pagewal::{Error, ErrorKind, Lsn};
 use serde_json::json;
 
+use crate::args::KeyFiles;
 use crate::escape::{Hex, Text};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
+use crate::keys::Keychain;
 use crate::report::{Report, progress_bar};
+use crate::time;
 
 pub fn info(dir: &Path, report: &mut Report) -> Outcome {
     let log = inspect::open(dir)?;
@@ -26,7 +29,10 @@ pub fn info(dir: &Path, report: &mut Report) -> Outcome {
     report.text("first_lsn", log.first_lsn());
     report.text("checkpoint_lsn", checkpoint.lsn);
     report.value("note_hex", Hex(&checkpoint.note).to_string());
-    if !checkpoint.note.is_empty() {
+    report.value("note_is_hidden", checkpoint.is_note_hidden);
+    if checkpoint.is_note_hidden {
+        report.labelled("note", "encrypted");
+    } else if !checkpoint.note.is_empty() {
         report.labelled("note", Text(&checkpoint.note));
     }
     report.text("durable_lsn", log.durable_end());
@@ -52,7 +58,31 @@ pub fn info(dir: &Path, report: &mut Report) -> Outcome {
     report.bytes("segment", log.segment_size());
     report.count("segment_files", log.segment_file_count());
     report.bytes("disk_use", disk_use(dir));
-    log.damage().map_or(Ok(()), |damage| Err(damage.clone().into()))
+    let shown = show_features(&log, report);
+    log.damage().map_or(shown, |damage| Err(damage.clone().into()))
+}
+
+fn show_features(log: &Inspection, report: &mut Report) -> Outcome {
+    let (features, ids) = (log.features(), log.key_ids());
+    report.count("format_version", log.format_version().into());
+    let lists = [
+        ("features", json!(features), features.join(", ")),
+        ("key_ids", json!(ids), Vec::from_iter(ids.iter().map(u32::to_string)).join(", ")),
+    ];
+    for (key, value, text) in lists {
+        report.field(key, value, if text.is_empty() { "none" } else { &text });
+    }
+    let span = match log.time_span() {
+        // A live log has let go of its first stamps meanwhile.
+        Err(error) if error.kind() == ErrorKind::Trimmed => None,
+        span => span?,
+    };
+    let (first, last) = span.map(|span| span.into_inner()).unzip();
+    for (key, stamp) in [("first_time", first), ("last_time", last)] {
+        report.value(key, stamp.map(time::show));
+        stamp.inspect(|&stamp| report.labelled(key, time::show(stamp)));
+    }
+    Ok(())
 }
 
 /// A live log's files come and go, so one that cannot be measured counts as nothing.
@@ -62,20 +92,24 @@ fn disk_use(dir: &Path) -> u64 {
     files.filter(fs::Metadata::is_file).map(|file| file.len()).sum()
 }
 
-pub fn verify(dir: &Path, report: &mut Report) -> Outcome {
+pub fn verify(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
+    let keys = Keychain::read(keys)?;
     let bar = progress_bar(0, "{wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left");
-    let verified = inspect::open(dir).and_then(|log| {
-        log.verify(|done, total| {
+    let verified = keys.inspect(dir).and_then(|log| {
+        let verified = log.verify(|done, total| {
             bar.set_length(total);
             bar.set_position(done);
-        })
+        });
+        Ok((verified?, !log.key_ids().is_empty()))
     });
     drop(bar);
-    let verified = verified.inspect_err(|error| {
-        if error.kind() == ErrorKind::Damaged {
+    let (verified, is_encrypted) = verified.inspect_err(|failure| {
+        if let Failure::Log(error) = failure
+            && error.kind() == ErrorKind::Damaged
+        {
             report.text("verdict", "damaged");
             locate(error, report);
-            whole_until(dir).inspect(|end| report.text("whole_to_lsn", end));
+            whole_until(dir, &keys).inspect(|end| report.text("whole_to_lsn", end));
         }
     })?;
     if verified.torn_bytes == 0 {
@@ -89,6 +123,10 @@ pub fn verify(dir: &Path, report: &mut Report) -> Outcome {
     report.count("records", verified.records);
     report.bytes("data", verified.data_bytes);
     report.bytes("torn", verified.torn_bytes);
+    if is_encrypted {
+        let text = if keys.is_empty() { "no: only checksums, without --key-file" } else { "yes" };
+        report.field("authenticated", !keys.is_empty(), text);
+    }
     Ok(())
 }
 
@@ -99,14 +137,7 @@ fn locate(damage: &Error, report: &mut Report) {
 }
 
 /// The end of the last batch before the damage.
-fn whole_until(dir: &Path) -> Option<Lsn> {
-    let log = inspect::open(dir).ok()?;
-    let mut end = log.first_lsn();
-    let mut reader = log.read_from(end).ok()?;
-    while let Ok(Some(record)) = reader.next_record() {
-        if record.ends_batch() {
-            end = record.end();
-        }
-    }
-    Some(end)
+fn whole_until(dir: &Path, keys: &Keychain) -> Option<Lsn> {
+    let log = keys.inspect(dir).ok()?;
+    log.whole_from(log.first_lsn()).ok().map(|whole| whole.end)
 }

@@ -6,10 +6,12 @@ mod copy;
 mod dump;
 mod escape;
 mod failure;
+mod keys;
 mod look;
 mod probe;
 mod report;
 mod test_sync;
+mod time;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -36,9 +38,11 @@ fn run(command: Command, report: &mut Report) -> Outcome {
     match command {
         Command::Info { log } => look::info(&log.dir, report),
         Command::Dump(dump) => dump::run(&dump, report),
-        Command::Verify { log } => look::verify(&log.dir, report),
+        Command::Verify { log, keys } => look::verify(&log.dir, &keys, report),
         Command::Backup { log, new_dir } => copy::backup(&log.dir, &new_dir, report),
-        Command::Restore { log, new_dir, end } => copy::restore(&log.dir, &new_dir, end, report),
+        Command::Restore { log, new_dir, end, to_time } => {
+            copy::restore(&log.dir, &new_dir, (end, to_time), report)
+        }
         Command::Repair { log, yes } => change::repair(&log.dir, yes, report),
         Command::Truncate { log, lsn, yes } => change::truncate(&log.dir, lsn, yes, report),
         Command::RemoveSlot { log, name, yes } => change::remove_slot(&log.dir, &name, yes, report),

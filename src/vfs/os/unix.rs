@@ -23,8 +23,14 @@ pub fn within<'a>(dir: &'a File, _path: &'a Path, rest: &'a Path) -> (Base<'a>, 
     (dir.as_fd(), if rest.as_os_str().is_empty() { Path::new(".") } else { rest })
 }
 
-fn open_at(base: Base<'_>, path: &Path, flags: OFlags) -> rustix::io::Result<File> {
-    let open = || rustix::fs::openat(base, path, flags | OFlags::CLOEXEC, Mode::from(0o666));
+fn open_at(
+    base: Base<'_>,
+    path: &Path,
+    flags: OFlags,
+    permissions: u32,
+) -> rustix::io::Result<File> {
+    let permissions = Mode::from_bits_truncate(permissions as _);
+    let open = || rustix::fs::openat(base, path, flags | OFlags::CLOEXEC, permissions);
     retry_on_intr(open).map(File::from)
 }
 
@@ -40,8 +46,8 @@ pub fn open_with(
     // Without `O_NONBLOCK`, opening a FIFO in a segment's place could hang. With the flag, opening
     // a file on which another process has a lease fails, so open it again without the flag, which
     // waits for the lease to end.
-    match open_at(base, path, flags | OFlags::NONBLOCK) {
-        Err(Errno::WOULDBLOCK) => Ok(open_at(base, path, flags)?),
+    match open_at(base, path, flags | OFlags::NONBLOCK, mode.permissions) {
+        Err(Errno::WOULDBLOCK) => Ok(open_at(base, path, flags, mode.permissions)?),
         opened => Ok(opened?),
     }
 }
@@ -62,7 +68,7 @@ pub fn open_lock(base: Base<'_>, path: &Path) -> io::Result<File> {
 
 /// Opens a directory to start from.
 pub fn hold_dir(base: Base<'_>, dir: &Path) -> io::Result<File> {
-    Ok(open_at(base, dir, OFlags::RDONLY | OFlags::DIRECTORY)?)
+    Ok(open_at(base, dir, OFlags::RDONLY | OFlags::DIRECTORY, 0)?)
 }
 
 /// Calls `sync` on the open directory. `held` is used if given, so that no new descriptor is
@@ -119,6 +125,7 @@ fn identity_of(stat: &Stat) -> Identity {
         // `ctime` rather than `mtime`, which `cp -p` sets back.
         version: join(stat.st_ctime as u64, stat.st_ctime_nsec as u64),
         is_linked: stat.st_nlink > 1,
+        permissions: Some(stat.st_mode as u32 & 0o777),
     }
 }
 

@@ -156,6 +156,7 @@ pub fn identify_open(file: &File) -> io::Result<Identity> {
         version: join(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime)
             .into(),
         is_linked: info.nNumberOfLinks > 1,
+        permissions: None,
     })
 }
 

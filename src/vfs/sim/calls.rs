@@ -136,7 +136,11 @@ impl Machine {
     fn identify(&self, inode: &SharedInode) -> Identity {
         let id = 1 << 64 | Arc::as_ptr(inode).addr() as u128;
         let (is_linked, inode) = (self.tree.links(inode) > 1, inode.lock());
-        Identity { id, size: inode.len() as u64, version: inode.changes().into(), is_linked }
+        Identity {
+            version: inode.changes().into(),
+            is_linked,
+            ..Identity::new(id, inode.len() as u64)
+        }
     }
 
     fn check_space(&self, size: usize, new_size: u64) -> io::Result<()> {

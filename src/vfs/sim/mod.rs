@@ -34,7 +34,7 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use fastrand::Rng;
@@ -233,6 +233,17 @@ impl SimDisk {
             Some(steps) => steps.run(steps.now().saturating_add(time), || false),
             None => std::thread::sleep(time),
         }
+    }
+
+    /// The time of day that logs on this disk see. It starts at the beginning of 2026, and on real
+    /// threads it is the real one.
+    pub fn time(&self) -> SystemTime {
+        self.steps.as_ref().map_or_else(SystemTime::now, |steps| steps.time_of_day())
+    }
+
+    /// Sets that clock, forward or back. On real threads this does nothing.
+    pub fn set_time(&self, time: SystemTime) {
+        self.steps.iter().for_each(|steps| steps.set_time_of_day(time));
     }
 
     /// Drops clean pages from the page cache, which exposes what a failed sync lost.

@@ -2,9 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use fastrand::Rng;
-
-use crate::support::HEADER;
+use crate::support::{HEADER, payload, wordy};
 
 pub const BLOCK: usize = 4096;
 pub const MIN_LEN: usize = 14;
@@ -26,8 +24,9 @@ impl Id {
         bytes.extend([self.thread, ends_batch.into()]);
         let mut hasher = DefaultHasher::new();
         (&bytes, len).hash(&mut hasher);
-        bytes.resize(len, 0);
-        Rng::with_seed(hasher.finish()).fill(&mut bytes[MIN_LEN..]);
+        // Every third can be compressed.
+        let fill = if self.number % 3 == 2 { wordy } else { payload };
+        bytes.extend(fill(hasher.finish(), len - MIN_LEN));
         bytes
     }
 

@@ -46,10 +46,32 @@ impl<'a> Editor<'a> {
                 return Ok(());
             }
         };
-        let change = self.change()?;
-        if let Some(mut bytes) = self.image.read(lsn, len) {
-            change.apply(&mut bytes);
-            self.image.write(lsn, &bytes);
+        self.change_stream(lsn, len)
+    }
+
+    /// Changes a frame's fields in its tag, or the start of its payload: its size, its key, its
+    /// lengths and what is compressed.
+    pub fn frame(&mut self) -> Result<()> {
+        let start = *self.input.choose(&self.boundaries)?;
+        let (lsn, len) = match self.input.int_in_range(0..=4)? {
+            byte @ 0..3 => (start + 4 + byte, 1),
+            3 => (start + HEADER as u64, 4),
+            _ => {
+                let offset = HEADER as u64 + u64::from(self.input.arbitrary::<u8>()?);
+                (start + offset, *self.input.choose(&[1, 2, 4])?)
+            }
+        };
+        self.change_stream(lsn, len)
+    }
+
+    /// Changes the features of both control copies, or of a segment's header.
+    pub fn extension(&mut self) -> Result<()> {
+        let end = *self.input.choose(&[2960, 2960, BLOCK])?;
+        let offset = self.input.int_in_range(2800..=end - 1)?;
+        let (len, change) = (*self.input.choose(&[1, 2, 4, 8])?, self.change()?);
+        let name = if self.input.ratio(3, 4)? { CONTROL.to_owned() } else { self.name()? };
+        for copy in &COPIES[..if name == CONTROL { 2 } else { 1 }] {
+            change.apply(self.image.bytes(&name, copy + offset, len));
         }
         Ok(())
     }
@@ -78,7 +100,7 @@ impl<'a> Editor<'a> {
 
     /// Makes any of the edits above, or one to whole files.
     pub fn directory(&mut self) -> Result<()> {
-        match self.input.int_in_range(0..=8)? {
+        match self.input.int_in_range(0..=10)? {
             0 => self.record()?,
             1 => self.segment()?,
             2 => self.control()?,
@@ -106,6 +128,8 @@ impl<'a> Editor<'a> {
                 let target = self.image.bytes(&to, to_offset, block.len());
                 target.copy_from_slice(&block[..target.len()]);
             }
+            8 => self.frame()?,
+            9 => self.extension()?,
             _ => self.move_to_limit()?,
         }
         Ok(())
@@ -155,6 +179,15 @@ impl<'a> Editor<'a> {
     fn field(&mut self, usual_end: usize) -> Result<(usize, usize)> {
         let end = if self.input.ratio(7, 8)? { usual_end } else { BLOCK };
         Ok((self.input.choose_index(end / 4)? * 4, *self.input.choose(&[4, 8])?))
+    }
+
+    fn change_stream(&mut self, lsn: u64, len: usize) -> Result<()> {
+        let change = self.change()?;
+        if let Some(mut bytes) = self.image.read(lsn, len) {
+            change.apply(&mut bytes);
+            self.image.write(lsn, &bytes);
+        }
+        Ok(())
     }
 
     fn change(&mut self) -> Result<Change> {

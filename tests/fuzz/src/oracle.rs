@@ -1,11 +1,13 @@
 //! What must hold of a log, whatever its files contain.
 
+use std::time::{Duration, SystemTime};
+
 use pagewal::sim::SimDisk;
 use pagewal::vfs::Dir;
 use pagewal::{DirectIo, Error, ErrorKind, Lsn, Options, Result, Wal, inspect, offline};
 
 use crate::image::{DIR, Image};
-use crate::sample::{self, Sample};
+use crate::sample::{self, Kind, Sample};
 
 /// Keeps a forged segment size from filling memory by way of the simulated disk.
 const CAPACITY: u64 = 4 << 20;
@@ -46,14 +48,30 @@ impl Trial<'_> {
         assert!(self.forged || verified.is_ok() || !is_whole, "repair missed damage: {verified:?}");
         let Some(_) = self.unless_used_up(repair.apply()) else { return };
         inspect::verify(dir()).expect("a repaired log verifies");
-        let Some(wal) = self.unless_used_up(self.options(disk).open(DIR)) else { return };
-        replay(&wal).1.expect("a repaired log reads whole");
+        let wal = match self.options(disk).open(DIR) {
+            Err(error) if self.forged && self.is_about_keys(&error) => return,
+            opened => self.unless_used_up(opened),
+        };
+        let Some(wal) = wal else { return };
+        // Without keys, a repair sees nothing wrong with a sealed frame that was forged.
+        if !(self.forged && self.sample.kind == Kind::Sealed) {
+            replay(&wal).1.expect("a repaired log reads whole");
+        }
         self.use_log(disk, wal, if is_whole { self.sample.proven } else { 0 });
     }
 
     fn options(&self, disk: &SimDisk) -> Options {
         let direct_io = if self.buffered { DirectIo::Never } else { DirectIo::Auto };
-        sample::options(disk, self.padded).direct_io(direct_io).create(false)
+        let options = sample::options(disk, self.padded).direct_io(direct_io).create(false);
+        self.sample.kind.apply(options, 2)
+    }
+
+    /// Forged features can ask for other keys than the sample's, or for none.
+    fn is_about_keys(&self, error: &Error) -> bool {
+        let said = error.to_string();
+        error.kind() == ErrorKind::WrongKey
+            || said.contains("the log is not encrypted")
+            || said.contains("note fails its authentication")
     }
 
     #[track_caller]
@@ -61,6 +79,7 @@ impl Trial<'_> {
         match error.kind() {
             ErrorKind::Damaged | ErrorKind::NotFound => {}
             ErrorKind::Unsupported | ErrorKind::Full if self.forged => {}
+            _ if self.forged && self.is_about_keys(error) => {}
             _ => panic!("bad bytes gave the wrong kind of error: {error}"),
         }
     }
@@ -78,6 +97,14 @@ impl Trial<'_> {
     /// A replay that gives no error must give `least` records or more.
     fn use_log(&self, disk: &SimDisk, wal: Wal, least: usize) {
         let (records, outcome) = replay(&wal);
+        if self.sample.kind == Kind::Sealed {
+            let is_authentic = |record| self.sample.records.contains(record);
+            let from = self.sample.records[0].0;
+            assert!(records.iter().filter(|(lsn, _)| *lsn >= from).all(is_authentic), "a forgery");
+        }
+        if let Err(error) = wal.lsn_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 31)) {
+            self.check_refusal(&error);
+        }
         if let Err(error) = &outcome {
             self.check_refusal(error);
         }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use pagewal::sim::SimDisk;
-use pagewal::{Batch, Lsn, Options, Wal};
+use pagewal::{Batch, Compression, Keys, Lsn, Options, Wal};
 
 use crate::image::{DIR, Image, PAGE, SEGMENT};
 
@@ -17,11 +17,39 @@ pub struct Sample {
     pub boundaries: BTreeSet<u64>,
     /// How many of the records the log can prove to have been durable.
     pub proven: usize,
+    pub kind: Kind,
 }
 
-/// Closed or killed, packed or padded, new or with a past.
-pub static ALL: LazyLock<[Sample; 8]> =
-    LazyLock::new(|| std::array::from_fn(|n| Sample::new(n & 1 != 0, n & 2 != 0, n & 4 != 0)));
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Plain,
+    /// With time stamps too.
+    Lz4,
+    Zstd,
+    /// With LZ4 and a note too. If it has a past, that was under another key.
+    Sealed,
+}
+
+impl Kind {
+    fn keys(current: u32) -> Keys {
+        Keys::new(current, [current as u8; 32]).with_old(1, [1; 32])
+    }
+
+    pub fn apply(self, options: Options, key_id: u32) -> Options {
+        match self {
+            Kind::Plain => options,
+            Kind::Lz4 => options.compression(Compression::Lz4).record_times(Duration::from_secs(1)),
+            Kind::Zstd => options.compression(Compression::Zstd(1)),
+            Kind::Sealed => options.compression(Compression::Lz4).encryption(Kind::keys(key_id)),
+        }
+    }
+}
+
+/// Closed or killed, packed or padded, new or with a past, and of each kind.
+pub static ALL: LazyLock<[Sample; 32]> = LazyLock::new(|| {
+    let kinds = [Kind::Plain, Kind::Lz4, Kind::Zstd, Kind::Sealed];
+    std::array::from_fn(|n| Sample::new(n & 1 != 0, n & 2 != 0, n & 4 != 0, kinds[n / 8]))
+});
 
 pub fn options(disk: &SimDisk, padded: bool) -> Options {
     Options::new()
@@ -40,10 +68,13 @@ pub fn kill(disk: &SimDisk, wal: Wal) {
 }
 
 impl Sample {
-    fn new(killed: bool, padded: bool, aged: bool) -> Sample {
+    fn new(killed: bool, padded: bool, aged: bool, kind: Kind) -> Sample {
         let disk = SimDisk::new(0);
-        let options = options(&disk, padded);
-        let mut wal = options.open(DIR).unwrap();
+        let open =
+            |kind: Kind, key_id| kind.apply(options(&disk, padded), key_id).open(DIR).unwrap();
+        let is_rotated = aged && kind == Kind::Sealed;
+        let mut wal =
+            open(if aged && !is_rotated { Kind::Plain } else { kind }, 2 - u32::from(aged));
         let mut count = 0u8;
         let mut payload = |len: usize| -> Vec<u8> {
             count += 1;
@@ -56,7 +87,10 @@ impl Sample {
             }
             wal.commit(&payload(50)).unwrap();
             kill(&disk, wal);
-            wal = options.open(DIR).unwrap();
+            wal = open(kind, 2);
+        }
+        if kind == Kind::Sealed {
+            wal.checkpoint_with(wal.first_lsn(), b"note").unwrap();
         }
         let mut batch = Batch::new();
         let mut last = Lsn::ZERO;
@@ -73,6 +107,9 @@ impl Sample {
             records.push((record.lsn(), record.data().to_vec()));
             boundaries.extend([record.lsn(), record.end()].map(u64::from));
         }
+        // Only the first record of a frame has a header.
+        let all = boundaries.clone();
+        boundaries.retain(|lsn| !all.contains(&(lsn - 1)));
         assert_eq!(records.last().unwrap().0, last);
         if killed {
             kill(&disk, wal);
@@ -81,6 +118,6 @@ impl Sample {
         }
         // After a kill the last record is the only witness for those before it, and may be hit too.
         let proven = if killed { usize::from(aged) } else { records.len() };
-        Sample { image: Image::of(&disk), records, boundaries, proven }
+        Sample { image: Image::of(&disk), records, boundaries, proven, kind }
     }
 }

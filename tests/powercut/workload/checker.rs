@@ -8,6 +8,7 @@ use std::process::Command;
 
 use fastrand::Rng;
 use pagewal::Wal;
+use testkit::support::shifted;
 
 use crate::event::Event;
 use crate::ledger::Ledger;
@@ -31,7 +32,9 @@ pub fn check(root: &Path, mut ledger: Ledger, probe_events: usize, rng: &mut Rng
     ledger.check_recovered(end);
     ledger.check_checkpoint(checkpoint);
     let read = ledger.check_records("the log", wal.read_from(wal.first_lsn()).unwrap());
-    assert!(read.start <= checkpoint && read.end == end, "{read:?} is not {checkpoint}..{end}");
+    // An open that brings a feature adds padding or a stamp.
+    let is_all = read.start <= checkpoint && (end..=wal.end_lsn()).contains(&read.end);
+    assert!(is_all, "{read:?} is not {checkpoint}..{end}");
 
     let probes = probe_events / 2;
     if probes == 0 {
@@ -41,7 +44,8 @@ pub fn check(root: &Path, mut ledger: Ledger, probe_events: usize, rng: &mut Rng
     let has_debris = wal.recovery().dropped_bytes > 0;
     (probes == 0 || has_debris && probes < MOST_PROBES).then(|| {
         let id = Id { run: rng.u64(..), thread: 0, number: 0 };
-        let appended = wal.commit(&id.payload(record::len_to_boundary(end), true)).unwrap();
+        let len = record::len_to_boundary(shifted(wal.end_lsn(), options::overhead(&wal) as i64));
+        let appended = wal.commit(&id.payload(len, true)).unwrap();
         let events = [Event::Opened(end, id.run), Event::Committed(appended.end, id)];
         Probe { _wal: wal, events }
     })

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pagewal::{ErrorKind, Lsn, Options, Wal, inspect};
+use testkit::keys::AllKeys;
 
 use crate::event::Event;
 use crate::ledger::Ledger;
+use crate::options::open_with_keys;
 
 /// The archive's directory, and its slot.
 const ARCHIVE: &str = "archive";
@@ -54,10 +56,13 @@ pub fn check_archive(root: &Path, wal: &Wal, ledger: &mut Ledger) {
     for number in ledger.archived.keys() {
         assert!(dir.join(format!("{number:016x}.wal")).exists(), "the archive lost {number:x}");
     }
-    let archive = match inspect::open(&dir) {
+    let mut archive = match inspect::open(&dir) {
         Err(error) if error.kind() == ErrorKind::NotFound && ledger.archived.is_empty() => return,
         opened => opened.unwrap_or_else(|error| panic!("the archive: {error}")),
     };
+    if !archive.key_ids().is_empty() {
+        archive.unlock(AllKeys(0)).unwrap();
+    }
     assert_eq!(archive.history(), wal.history(), "the archive's history");
     let read = ledger.check_records("the archive", archive.replay().unwrap());
     assert_eq!(Some(read.start), ledger.origin(), "the archive's start");
@@ -71,7 +76,8 @@ pub fn check_archive(root: &Path, wal: &Wal, ledger: &mut Ledger) {
 pub fn check_backups(root: &Path, wal: &Wal, ledger: &mut Ledger) {
     for (run, promised) in ledger.backups.clone() {
         let what = format!("backup {run}");
-        let backup = match Options::new().create(false).open(backup_dir(root, run)) {
+        let options = Options::new().create(false).flush_interval(Duration::MAX);
+        let backup = match open_with_keys(&backup_dir(root, run), options, 1) {
             Err(error) if error.kind() == ErrorKind::NotFound && promised.end.is_none() => continue,
             opened => opened.unwrap_or_else(|error| panic!("{what}: {error}")),
         };

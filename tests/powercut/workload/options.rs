@@ -7,18 +7,45 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pagewal::sync::{Method, SyncMethod};
-use pagewal::{CommitDelay, DirectIo, Options, Wal};
+use pagewal::{CommitDelay, Compression, DirectIo, ErrorKind, Options, Wal};
+use testkit::keys::AllKeys;
 use testkit::support::is_segment;
 use testkit::tap::{Call, Tap};
 
 use crate::event::Event;
 
 pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
-    open_with(dir, random(rng))
+    open_with(dir, random(rng), rng)
 }
 
-fn open_with(dir: &Path, options: Options) -> Wal {
-    options.open(dir).unwrap_or_else(|error| panic!("open failed: {error}"))
+fn open_with(dir: &Path, options: Options, rng: &mut Rng) -> Wal {
+    let options = if rng.u8(..3) == 0 { with_features(options, rng) } else { options };
+    let opened = open_with_keys(dir, options, rng.u32(1..3));
+    opened.unwrap_or_else(|error| panic!("open failed: {error}"))
+}
+
+/// If the log turns out to be encrypted, it goes on under the key `id`.
+pub fn open_with_keys(dir: &Path, options: Options, id: u32) -> pagewal::Result<Wal> {
+    options.open(dir).or_else(|error| match error.kind() {
+        ErrorKind::WrongKey => options.encryption(AllKeys(id)).open(dir),
+        _ => Err(error),
+    })
+}
+
+fn with_features(mut options: Options, rng: &mut Rng) -> Options {
+    if rng.bool() {
+        options = options.encryption(AllKeys(rng.u32(1..3))).encrypt_existing(true);
+    }
+    if rng.bool() {
+        options = options.record_times(Duration::from_millis(2));
+    }
+    let compression = rng.choice([Compression::None, Compression::Lz4]).unwrap();
+    options.compression(compression).erase_freed(rng.u8(..4) == 0)
+}
+
+/// What a lone record that cannot be compressed takes beyond a plain one's size.
+pub fn overhead(wal: &Wal) -> usize {
+    if wal.key_ids().is_empty() { 0 } else { 40 }
 }
 
 fn random(rng: &mut Rng) -> Options {
@@ -51,5 +78,5 @@ pub fn open_remote(dir: &Path, rng: &mut Rng) -> Wal {
         Ok(())
     });
     let options = random(rng).direct_io(DirectIo::Auto).commit_delay(CommitDelay::Adaptive);
-    open_with(dir, options.vfs(volume).buffer_size(1 << 20))
+    open_with(dir, options.vfs(volume).buffer_size(1 << 20), rng)
 }

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use pagewal::{Batch, ErrorKind, Lsn, Wal};
 
+use testkit::support::shifted;
+
 use crate::event::Event;
 use crate::record::{self, BLOCK, Id, MIN_LEN};
 use crate::{LOG, copies, options};
@@ -36,11 +38,12 @@ pub fn write(root: &Path, is_remote: bool, mut rng: Rng) {
         Event::Opened(end, id).print();
         let lifetime =
             (rng.u8(..4) == 0 && !is_remote).then(|| Duration::from_millis(rng.u64(..100)));
+        let overhead = options::overhead(&wal);
         let run = &Run {
             id,
             wal,
             close_at: lifetime.map(|lifetime| Instant::now() + lifetime),
-            equal_len: rng.bool().then(|| record::len_for_size(BLOCK >> rng.u8(..3))),
+            equal_len: rng.bool().then(|| record::len_for_size(BLOCK >> rng.u8(..3)) - overhead),
             writes_out: rng.u8(..if is_remote { 4 } else { 2 }) == 0,
             pause: Duration::from_millis(if is_remote { 8 } else { 0 }),
             recent: AtomicU64::new(end.into()),
@@ -53,7 +56,8 @@ pub fn write(root: &Path, is_remote: bool, mut rng: Rng) {
         thread::sleep(Duration::from_millis(rng.choice([0, 0, 10]).unwrap()));
         if run.equal_len.is_some() {
             let id = Id { run: id, thread: u8::MAX, number: 0 };
-            run.wal.append(&id.payload(record::len_to_boundary(end), true)).unwrap();
+            let len = record::len_to_boundary(shifted(run.wal.end_lsn(), overhead as i64));
+            run.wal.append(&id.payload(len, true)).unwrap();
         }
         thread::scope(|scope| {
             for thread in 0..if is_remote { 8 } else { rng.u8(1..=6) } {

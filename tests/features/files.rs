@@ -1,0 +1,87 @@
+//! Who may read a log's files, and what is left in them of records that are gone.
+
+use pagewal::{ErrorKind, offline};
+use testkit::fixtures::{crashed_copy, flip_at};
+
+use crate::holds;
+use crate::support::*;
+
+const GONE: &[u8] = b"a record that is gone";
+
+#[test]
+fn a_freed_record_is_erased_from_spares_and_from_segments_that_are_used_again() {
+    for erases in [false, true] {
+        let dir = temp_dir();
+        let wal = small().erase_freed(erases).open(&dir).unwrap();
+        (0..12).for_each(|_| _ = wal.commit(&GONE.repeat(3000)).unwrap());
+        wal.checkpoint(wal.switch_segment().unwrap()).unwrap();
+        let kept = [payload(0, 3 * SEGMENT)];
+        wal.commit(&kept[0]).unwrap();
+        if erases {
+            eventually("it is erased in the background", || !holds(&dir, GONE));
+        }
+        wal.close().unwrap();
+        assert!(wal.stats().segments_recycled > 0);
+        assert_eq!(holds(&dir, GONE), !erases);
+        assert_replays(&small().open(&dir).unwrap(), &kept);
+    }
+}
+
+#[test]
+fn what_a_recovery_or_a_truncation_dropped_is_erased_by_the_next_open() {
+    let (dir, wal) = new_log();
+    let kept = wal.commit(b"kept").unwrap();
+    let gone = wal.append(&GONE.repeat(900)).unwrap();
+    wal.write_out(gone.lsn).unwrap();
+    let torn = crashed_copy(&dir);
+    flip_at(&torn, gone.lsn);
+    wal.commit(&GONE.repeat(9000)).unwrap();
+    drop(wal);
+    offline::truncate(&dir, kept.end).unwrap();
+    for dir in [dir, torn] {
+        drop(small().open(&dir).unwrap());
+        assert!(holds(&dir, GONE));
+        let wal = small().erase_freed(true).open(&dir).unwrap();
+        assert!(!holds(&dir, GONE));
+        assert_replays(&wal, &[b"kept"]);
+    }
+}
+
+#[test]
+fn a_mode_that_locks_the_owner_out_or_is_not_in_octal_is_refused() {
+    for mode in [0, 0o400, 600, 0o1600] {
+        assert_fails(
+            small().file_mode(mode).open(temp_dir()),
+            ErrorKind::InvalidOptions,
+            &["octal"],
+        );
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn every_later_file_and_copy_takes_the_mode_of_the_control_file() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (dir, backup, outside, restored) = (temp_dir(), temp_dir(), temp_dir(), temp_dir());
+    drop(small().file_mode(0o600).open(&dir).unwrap());
+    let wal = small().file_mode(0o666).open(&dir).unwrap();
+    let last = testkit::fixtures::fill(&wal, 0).pop().unwrap();
+    wal.backup(&backup).unwrap();
+    pagewal::inspect::open(&dir).unwrap().backup(&outside).unwrap();
+    let archive = testkit::fixtures::archive_of(&wal);
+    offline::restore(&archive, &restored, None).unwrap();
+    drop(wal);
+    flip_at(&dir, last.lsn);
+    let saved = offline::repair(&dir).unwrap().apply().unwrap().unwrap();
+    for place in
+        [dir.path(), backup.path(), outside.path(), archive.path(), restored.path(), &saved]
+    {
+        let files = std::fs::read_dir(place).unwrap().map(|file| file.unwrap().path());
+        let files = Vec::from_iter(files.filter(|path| path.is_file()));
+        assert!(files.len() > 1);
+        for path in files {
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{path:?}");
+        }
+    }
+}
