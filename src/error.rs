@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Full,
     /// An argument is over its size limit and can never be accepted.
     TooLarge,
-    /// The position is older than what the log still keeps.
+    /// The position or index is older than what the log still keeps.
     Trimmed,
     /// The position is past the end of the log, or is not the kind of boundary the call needs.
     InvalidLsn,
@@ -33,7 +33,7 @@ pub enum ErrorKind {
     Closed,
     /// The log is open elsewhere, in this process or another.
     Locked,
-    /// There is no such log or slot.
+    /// There is no such log, slot or stream.
     NotFound,
     /// The name or directory is taken.
     AlreadyExists,
@@ -46,6 +46,9 @@ pub enum ErrorKind {
     /// The log is encrypted, and a key that it needs is missing or is not the one that it was written
     /// with. Nothing was changed.
     WrongKey,
+    /// An index does not fit its [stream](crate::streams): it leaves a gap, lies below what has been
+    /// trimmed, or is too large. Nothing was changed.
+    InvalidIndex,
 }
 
 /// An error from the log. It can be cloned, so that every waiter gets the same one.
@@ -109,9 +112,18 @@ impl Error {
             io::ErrorKind::Unsupported => (ErrorKind::Unsupported, ""),
             _ => (ErrorKind::Io, ""),
         };
-        let mut error = Error::new(kind, format!("cannot {action}: {cause}{advice}"));
-        error.0.os = Some(Arc::new(cause));
-        error
+        Error::new(kind, format!("cannot {action}: {cause}{advice}")).caused_by(cause)
+    }
+
+    /// The failure of something other than the log's file system, whatever its kind.
+    #[cfg(feature = "encryption")]
+    pub(crate) fn foreign(action: &str, cause: io::Error) -> Error {
+        Error::new(ErrorKind::Io, format!("cannot {action}: {cause}")).caused_by(cause)
+    }
+
+    fn caused_by(mut self, cause: io::Error) -> Error {
+        self.0.os = Some(Arc::new(cause));
+        self
     }
 
     pub(crate) fn out_of_memory(bytes: usize) -> Error {
@@ -190,6 +202,12 @@ impl Error {
         self
     }
 
+    /// With the operating system's error that `other` has.
+    pub(crate) fn caused_like(mut self, other: &Error) -> Error {
+        self.0.os = other.0.os.clone();
+        self
+    }
+
     pub(crate) fn in_file(mut self, path: impl Into<PathBuf>) -> Error {
         self.0.path = Some(path.into());
         self
@@ -226,9 +244,10 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> io::Error {
         let kind = match error.kind() {
             ErrorKind::Full => io::ErrorKind::StorageFull,
-            ErrorKind::TooLarge | ErrorKind::InvalidLsn | ErrorKind::InvalidOptions => {
-                io::ErrorKind::InvalidInput
-            }
+            ErrorKind::TooLarge
+            | ErrorKind::InvalidLsn
+            | ErrorKind::InvalidIndex
+            | ErrorKind::InvalidOptions => io::ErrorKind::InvalidInput,
             ErrorKind::Trimmed | ErrorKind::NotFound => io::ErrorKind::NotFound,
             ErrorKind::Damaged | ErrorKind::Diverged => io::ErrorKind::InvalidData,
             ErrorKind::WrongKey => io::ErrorKind::PermissionDenied,

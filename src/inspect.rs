@@ -102,7 +102,7 @@ impl Inspection {
         self.survey.control.features.required.version()
     }
 
-    /// What it has ever been opened with, of `"lz4"`, `"zstd"`, `"encryption"` and `"times"`.
+    /// What it has ever been opened with, of `"lz4"`, `"zstd"`, `"encryption"`, `"times"` and `"streams"`.
     pub fn features(&self) -> Vec<&'static str> {
         self.survey.control.features.required.names().collect()
     }

@@ -55,6 +55,7 @@
 //! |---|---|
 //! | Change a default | [`Options`], [`sync`] |
 //! | Commit from async code | [`Wal::append_async`], [`Wal::flush_async`] |
+//! | Keep many Raft groups or partitions in one log | [`streams`] |
 //! | Follow, archive or back up | [`Wal::read_from`], [`Wal::finished_segments`], [`Wal::backup`] |
 //! | Compress, encrypt, or find a time | [`Options::compression`], the feature `encryption`, [`Wal::lsn_at`] |
 //! | Look at a log, or cut one | [`inspect`], [`offline`], or the `pagewal` command (feature `cli`) |
@@ -90,6 +91,7 @@ pub mod sim;
 mod space;
 mod stats;
 mod store;
+pub mod streams;
 pub mod sync;
 pub mod vfs;
 mod wal;
@@ -97,6 +99,7 @@ mod wal;
 pub use codec::{Batch, Compression};
 #[cfg(feature = "encryption")]
 pub use codec::{Key, KeySource, Keys};
+pub use engine::Usage;
 pub use error::{Error, ErrorKind, Result};
 pub use flush::{Appended, CommitDelay, Flush};
 pub use format::history::History;
@@ -118,3 +121,7 @@ struct Readme;
 #[cfg(all(doctest, feature = "encryption", feature = "lz4"))]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/streams.md")]
+struct StreamsGuide;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::codec::Compression;
-use crate::engine::{DEFAULT_PAGE_SIZE, Settings};
+use crate::engine::{DEFAULT_PAGE_SIZE, Layer, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::CommitDelay;
 use crate::format::segment::Layout;
@@ -55,6 +55,8 @@ impl Options {
             time_step: None,
             file_mode: None,
             erase_freed: false,
+            reserve: 0,
+            layer: Layer::NONE,
         };
         Options { vfs: Arc::new(OsVfs), settings }
     }
@@ -115,6 +117,17 @@ impl Options {
     /// takes at most an eighth of it.
     pub fn max_size(mut self, bytes: u64) -> Options {
         self.settings.max_size = bytes;
+        self
+    }
+
+    /// Keeps so many bytes of the prepared segments for batches that
+    /// [`use_reserve`](crate::Batch::use_reserve): up to 64 GiB, and none by default.
+    ///
+    /// Other appends are [`Full`](ErrorKind::Full) that much sooner, at `max_size` or on a full disk. So
+    /// an engine can still log what it needs to make room. Count 24 bytes more for each record, and
+    /// with [`pad_flushes`](Self::pad_flushes) a block for each flush.
+    pub fn reserve(mut self, bytes: u64) -> Options {
+        self.settings.reserve = bytes;
         self
     }
 
@@ -209,6 +222,11 @@ impl Options {
         self
     }
 
+    pub(crate) fn under(mut self, layer: Layer) -> Options {
+        self.settings.layer = layer;
+        self
+    }
+
     /// The directory on the chosen file system, and the settings once they have passed their checks.
     pub(crate) fn resolve(&self, dir: &Path) -> Result<(Dir, &Settings)> {
         self.check().map(|()| (Dir::new(self.vfs.clone(), dir), &self.settings))
@@ -236,6 +254,8 @@ impl Options {
             format!("`record_times` is {step:?}; use 1 ms or more")
         } else if let Some(mode) = self.settings.file_mode.filter(|mode| mode & !0o177 != 0o600) {
             format!("`file_mode` is {mode:#o}; use from 0o600 to 0o777, written in octal")
+        } else if self.settings.reserve > 64 << 30 {
+            format!("`reserve` is {}; use 64 GiB or less", self.settings.reserve)
         } else {
             self.settings.compression.check()?;
             let method = &self.settings.sync_method;

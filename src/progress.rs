@@ -8,7 +8,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ pub struct Progress {
 /// All that a change of health wakes.
 #[derive(Clone, Default)]
 struct Listeners {
-    queues: Vec<Arc<Waiters>>,
+    queues: Vec<Weak<Waiters>>,
     bells: Vec<Arc<Event>>,
 }
 
@@ -68,7 +68,7 @@ impl Progress {
     /// For a log that starts at `first`, and is synced and marked up to the ring's head.
     pub fn new(host: &Host, counters: Arc<Counters>, ring: &Arc<Ring>, first: Lsn) -> Progress {
         let (end, waiters) = (ring.head(), Waiters::new(host));
-        let listeners = Listeners { queues: vec![waiters.clone()], bells: Vec::new() };
+        let listeners = Listeners { queues: vec![Arc::downgrade(&waiters)], bells: Vec::new() };
         Progress {
             host: host.clone(),
             counters,
@@ -89,7 +89,12 @@ impl Progress {
     /// A wait queue for another part. Every change of health wakes all who are in it.
     pub fn new_queue(&self) -> Arc<Waiters> {
         let queue = Waiters::new(&self.host);
-        self.listeners.lock().queues.push(queue.clone());
+        let queues = &mut self.listeners.lock().queues;
+        if queues.len() == queues.capacity() {
+            queues.retain(|queue| queue.strong_count() > 0);
+            queues.reserve(queues.len());
+        }
+        queues.push(Arc::downgrade(&queue));
         queue
     }
 
@@ -186,7 +191,7 @@ impl Progress {
         self.health.fetch_or(fate as u32, AcqRel);
         self.ring.close();
         let Listeners { queues, bells } = self.listeners.lock().clone();
-        queues.iter().for_each(|queue| queue.wake_all());
+        queues.iter().filter_map(Weak::upgrade).for_each(|queue| queue.wake_all());
         bells.iter().for_each(|bell| bell.notify());
     }
 

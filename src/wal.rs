@@ -6,8 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::append::Stamper;
 use crate::codec::Batch;
-use crate::engine::{self, Parts};
+use crate::engine::{self, Parts, Usage};
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
@@ -34,7 +35,7 @@ use crate::sync::SyncMethod;
 /// If its directory or files are moved, replaced or deleted, it stops within a second of the next
 /// append, with [`Poisoned`].
 pub struct Wal {
-    parts: Parts,
+    pub(crate) parts: Parts,
     process: Process,
     recovery: Recovery,
     method: Arc<dyn SyncMethod>,
@@ -70,7 +71,7 @@ impl Wal {
     /// - [`Locked`] if the log is open elsewhere.
     /// - [`Damaged`] if a file is missing, or data in the tail that was durable is bad.
     /// - [`NotFound`] if `dir` holds a backup or restore that did not finish.
-    /// - [`Unsupported`] for a later format, or a log that needs a feature that this build lacks.
+    /// - [`Unsupported`] for a later format, a feature that this build lacks, or a log of streams.
     /// - [`WrongKey`] if the log is encrypted, and a key is missing or wrong. Nothing is changed.
     /// - [`Full`] if there is no space to create a log. An existing one opens without any, unless
     ///   it shares its files or their blocks with a clone.
@@ -80,7 +81,7 @@ impl Wal {
     }
 
     #[inline]
-    fn parts(&self) -> Result<&Parts> {
+    pub(crate) fn parts(&self) -> Result<&Parts> {
         self.process.check().map(|()| &self.parts)
     }
 
@@ -99,7 +100,7 @@ impl Wal {
         self.parts()?.appender.append(data)
     }
 
-    /// Appends one record made of `parts`, without joining them first.
+    /// Appends one record made of `parts`. They are joined first only to be compressed or encrypted.
     ///
     /// # Errors
     /// Those of [`append`](Self::append).
@@ -116,7 +117,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
-        self.parts()?.appender.append_batch(batch)
+        self.parts()?.appender.append_batch(batch, None)
     }
 
     /// Like [`append_batch`](Self::append_batch), but waits for room without blocking the thread.
@@ -131,7 +132,7 @@ impl Wal {
     /// # Errors
     /// Those of [`append`](Self::append).
     pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
-        self.parts()?.appender.append_async(batch).await
+        self.parts()?.appender.append_async(batch, None).await
     }
 
     /// Appends one record and returns once it is durable.
@@ -391,8 +392,10 @@ impl Wal {
     /// # Errors
     /// Those of [`commit`](Self::commit).
     pub fn switch_segment(&self) -> Result<Lsn> {
-        let Parts { appender, flusher, retention, .. } = self.parts()?;
-        let end = appender.finish_segment(retention.control().layout.segment_size)?;
+        let Parts { appender, flusher, retention, space, stamper, .. } = self.parts()?;
+        stamper.iter().for_each(Stamper::stamp_durably);
+        let end =
+            appender.finish_segment(retention.control().layout.segment_size, space.reserve())?;
         flusher.flush_now(end).map(|()| end)
     }
 
@@ -408,7 +411,8 @@ impl Wal {
     ///   under way.
     /// - [`Damaged`], [`Full`], [`Io`] and [`Closed`]. With a weak sync method, also [`Poisoned`].
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Lsn> {
-        let Parts { lookup, flusher, retention, .. } = self.parts()?;
+        let Parts { lookup, flusher, retention, stamper, .. } = self.parts()?;
+        stamper.iter().for_each(Stamper::stamp_durably);
         maintain::back_up_open_log((lookup, flusher, retention), dir.as_ref())
     }
 
@@ -440,6 +444,17 @@ impl Wal {
         self.parts.progress.stats()
     }
 
+    /// Where its disk space goes. This does no I/O, and waits for none.
+    pub fn usage(&self) -> Usage {
+        self.parts.gauge.usage()
+    }
+
+    /// How many bytes of the log lie from one position to another, with headers and padding. It is
+    /// zero unless `to` is the later.
+    pub fn bytes_between(&self, from: Lsn, to: Lsn) -> u64 {
+        to.since(from)
+    }
+
     /// Flushes, wakes every waiter, ends the background threads and unlocks the directory.
     ///
     /// Calling it again gives the same result.
@@ -450,10 +465,8 @@ impl Wal {
     pub fn close(&self) -> Result<()> {
         self.parts()?.closer.close()
     }
-}
 
-impl Drop for Wal {
-    fn drop(&mut self) {
+    pub(crate) fn let_go(&self) {
         if self.process.is_current() {
             let _ = self.close();
         } else {
@@ -461,6 +474,12 @@ impl Drop for Wal {
             // Never dropped here, since their threads and their ring do not exist in a child.
             std::mem::forget(self.parts.clone());
         }
+    }
+}
+
+impl Drop for Wal {
+    fn drop(&mut self) {
+        self.let_go();
     }
 }
 

@@ -8,7 +8,8 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, Item, UseTree, Visibility};
 
 /// The top first. Those on one floor may use each other, one way.
-const FLOORS: [&[&str]; 15] = [
+const FLOORS: [&[&str]; 16] = [
+    &["streams"],
     &["options", "wal", "io_mode", "inspect", "offline"],
     &["maintain"],
     &["engine"],

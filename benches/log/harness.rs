@@ -19,6 +19,9 @@ pub struct Turn {
     pub cpu_micros_each: f64,
     pub bytes_written_each: f64,
     pub commits_per_sync: f64,
+    /// In MiB.
+    #[allow(dead_code, reason = "only the comparison with other logs has it")]
+    pub memory: f64,
 }
 
 pub type Contender<'a> = (String, Box<dyn FnMut() -> Turn + 'a>);
@@ -178,7 +181,7 @@ pub fn timed(threads: usize, work: impl Fn(&mut Worker) + Sync, finish: impl FnO
         latency: percentiles(latencies),
         cpu_micros_each: cpu.as_secs_f64() * 1e6 / count,
         bytes_written_each: (written() - written_before) / count,
-        commits_per_sync: 0.0,
+        ..Turn::default()
     }
 }
 

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 use std::task::Poll;
 
+use super::gate::{Admitted, Gate, Pass};
 use super::line::{Line, Standing, Turn};
+use crate::codec::Batch;
 use crate::error::Result;
 use crate::flush::{Writer, headroom};
 use crate::format::record::HEADER_BYTES;
@@ -52,6 +54,9 @@ impl Room for Writer {
     }
 }
 
+/// Gives a pass for one try.
+pub type Enter<'a> = &'a dyn Fn() -> Result<Pass>;
+
 /// What an append wants to reserve.
 #[derive(Clone, Copy)]
 pub enum Want {
@@ -80,6 +85,8 @@ pub struct Waiter {
     request: Option<(Request, Reason)>,
     /// The keeper has refused what the line needs, so it only waits for its turn.
     is_resigned: bool,
+    /// It has to leave more free than a grant allows for, so it tries again only as the first.
+    is_demanding: bool,
     has_stood_aside: bool,
     /// Where it waits while it stands aside.
     place: Option<Place>,
@@ -125,11 +132,22 @@ impl Admission {
 
     /// The usual case: nobody waits, and there is room. An empty batch takes nobody's.
     #[inline(always)]
-    pub fn at_once(&self, size: u64) -> Option<Reservation<'_>> {
+    pub fn at_once(&self, size: u64, keep_free: u64) -> Option<Reservation<'_>> {
         if self.line.is_barred() && size > 0 {
             return None;
         }
-        self.ring.reserve(size, self.bound()).ok()
+        self.ring.reserve(size, self.bound(keep_free)).ok()
+    }
+
+    /// What an ordinary append leaves free.
+    #[inline(always)]
+    pub fn reserve(&self) -> u64 {
+        self.space.reserve()
+    }
+
+    pub fn pass_for(&self, batch: &Batch, gate: Option<&Gate>) -> Result<Pass> {
+        let keep_free = || if batch.uses_reserve { 0 } else { self.reserve() };
+        gate.map_or_else(|| Ok(Pass::leaving(keep_free())), |gate| gate(batch))
     }
 
     /// Whether that many bytes have to stream through the ring, which blocks.
@@ -139,11 +157,11 @@ impl Admission {
 
     /// Joins the line, and blocks until it is served or refused.
     #[cold]
-    pub fn wait(&self, want: Want) -> Result<Reservation<'_>> {
+    pub fn wait(&self, want: Want, enter: Enter<'_>) -> Result<Admitted<'_>> {
         let (mut waiter, mut pauses) = (self.join(want, false), 0);
         let mut wait = || loop {
-            match self.attempt(&mut waiter)? {
-                Ok(reservation) => return Ok(reservation),
+            match self.attempt(&mut waiter, enter)? {
+                Ok(admitted) => return Ok(admitted),
                 // A thread needs nobody's help with these two.
                 Err(Obstacle::Ring(needed)) => self.room.make(needed)?,
                 Err(Obstacle::Lanes) => self.progress.pause(&mut pauses)?,
@@ -159,10 +177,15 @@ impl Admission {
     }
 
     /// Tries for a waiter that cannot block, and has `alarm` rung when it is worth trying again.
-    pub fn poll(&self, waiter: &mut Waiter, alarm: &Alarm) -> Poll<Result<Reservation<'_>>> {
+    pub fn poll(
+        &self,
+        waiter: &mut Waiter,
+        alarm: &Alarm,
+        enter: Enter<'_>,
+    ) -> Poll<Result<Admitted<'_>>> {
         loop {
-            let obstacle = match self.attempt(waiter)? {
-                Ok(reservation) => return Poll::Ready(Ok(reservation)),
+            let obstacle = match self.attempt(waiter, enter)? {
+                Ok(admitted) => return Poll::Ready(Ok(admitted)),
                 Err(obstacle) => obstacle,
             };
             let (queue, key) = self.queue_for(obstacle, waiter);
@@ -193,6 +216,7 @@ impl Admission {
             want,
             request: None,
             is_resigned: false,
+            is_demanding: false,
             has_stood_aside: false,
             place: None,
             is_counted: false,
@@ -204,7 +228,11 @@ impl Admission {
         self.line.leave(&waiter.turn, self.free_room(self.ring.head(), self.ring.limit()));
     }
 
-    fn attempt(&self, waiter: &mut Waiter) -> Result<Result<Reservation<'_>, Obstacle>> {
+    fn attempt(
+        &self,
+        waiter: &mut Waiter,
+        enter: Enter<'_>,
+    ) -> Result<Result<Admitted<'_>, Obstacle>> {
         let obstacle = loop {
             self.progress.check_accepting()?;
             if let Some((request, reason)) = waiter.request {
@@ -215,23 +243,29 @@ impl Admission {
                 }
                 waiter.request = None;
             }
-            let refusal = match self.next_move(waiter) {
+            let (refusal, keep_free) = match self.next_move(waiter) {
                 Move::WaitFor(obstacle) => break obstacle,
                 Move::AskFor(end) => {
-                    self.ask(waiter, end, Reason::Line);
+                    self.ask(waiter, end.plus(self.reserve()), Reason::Line);
                     continue;
                 }
-                Move::Reserve => match self.reserve(waiter.want) {
-                    Ok(reservation) => return Ok(Ok(reservation)),
-                    Err(refusal) => refusal,
-                },
+                Move::Reserve => {
+                    let pass = enter()?;
+                    match self.try_for(waiter.want, pass.keep_free) {
+                        Ok(reservation) => return Ok(Ok(Admitted { reservation, pass })),
+                        Err(refusal) => (refusal, pass.keep_free),
+                    }
+                }
             };
             match refusal {
                 Refusal::Crowded => break Obstacle::Lanes,
                 Refusal::Closed => {}
-                _ if !self.line.bar(&mut waiter.turn) => {}
+                _ if !self.line.bar(&mut waiter.turn) => {
+                    waiter.is_demanding =
+                        matches!(refusal, Refusal::OutOfBounds(_)) && keep_free > self.reserve();
+                }
                 Refusal::RingFull(needed) => break Obstacle::Ring(needed),
-                Refusal::OutOfBounds(end) => self.ask_as_first(waiter, end),
+                Refusal::OutOfBounds(end) => self.ask_as_first(waiter, end.plus(keep_free)),
             }
         };
         self.count(waiter, obstacle);
@@ -242,7 +276,8 @@ impl Admission {
         let (head, limit) = (self.ring.head(), self.ring.limit());
         let room = self.free_room(head, limit);
         let Standing::Needs(bytes) = self.line.standing(&mut waiter.turn, room) else {
-            return Move::Reserve;
+            let waits = waiter.is_demanding && !self.line.is_first(&waiter.turn);
+            return if waits { Move::WaitFor(Obstacle::Turn) } else { Move::Reserve };
         };
         // Even an empty ring may keep nearly a block.
         let fits_ring = bytes <= self.ring.size() - self.ring.block;
@@ -253,11 +288,11 @@ impl Admission {
         }
     }
 
-    fn reserve(&self, want: Want) -> Result<Reservation<'_>, Refusal> {
+    fn try_for(&self, want: Want, keep_free: u64) -> Result<Reservation<'_>, Refusal> {
         match want {
-            Want::Bytes(size) => self.ring.reserve(size, self.bound()),
+            Want::Bytes(size) => self.ring.reserve(size, self.bound(keep_free)),
             Want::RestOfSegment(size) => {
-                self.ring.reserve_padding(|head| self.end_of_padding(head, size))
+                self.ring.reserve_padding(|head| self.end_of_padding(head, size, keep_free))
             }
         }
     }
@@ -288,7 +323,7 @@ impl Admission {
     }
 
     /// Where padding from `head` ends that finishes its segment. A header may reach into the next.
-    fn end_of_padding(&self, head: Lsn, segment_size: u64) -> Result<Lsn, Refusal> {
+    fn end_of_padding(&self, head: Lsn, segment_size: u64, keep_free: u64) -> Result<Lsn, Refusal> {
         let end = match head.align_up(segment_size) {
             end if end == head => end,
             end => end.max(head.plus(HEADER_BYTES)),
@@ -297,21 +332,22 @@ impl Admission {
         let needed = if is_block_end { end } else { end.plus(self.headroom) };
         if self.progress.check_accepting().is_err() {
             Err(Refusal::Closed)
-        } else if needed > self.space.prepared() {
+        } else if needed.plus(if end > head { keep_free } else { 0 }) > self.space.prepared() {
             Err(Refusal::OutOfBounds(needed.minus(self.headroom)))
         } else {
             Ok(end)
         }
     }
 
+    /// Without the reserve, so one who may use that gets it by being the first.
     fn free_room(&self, head: Lsn, limit: Lsn) -> u64 {
-        limit.min(self.bound()).since(head)
+        limit.min(self.bound(self.reserve())).since(head)
     }
 
-    /// No append may end past this.
+    /// No append that leaves so much free may end past this.
     #[inline(always)]
-    pub fn bound(&self) -> Lsn {
-        self.space.prepared().minus(self.headroom)
+    pub fn bound(&self, keep_free: u64) -> Lsn {
+        self.space.prepared().minus(self.headroom + keep_free)
     }
 
     fn queue_for(&self, obstacle: Obstacle, waiter: &Waiter) -> (&Arc<Waiters>, u64) {

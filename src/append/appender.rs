@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use super::admission::{Admission, Waiter, Want};
+use super::gate::{Admitted, Gate, Pass};
 use super::handover::Handovers;
 use crate::codec::{Batch, Codec, Encoded};
 use crate::error::Result;
@@ -59,41 +60,72 @@ impl Appender {
         Ok(self.filler.fill(self.reserve(record.size())?, record))
     }
 
-    pub fn append_batch(&self, batch: &mut Batch) -> Result<Appended> {
+    pub fn append_batch(&self, batch: &mut Batch, gate: Option<&Gate>) -> Result<Appended> {
         let size = self.codec.prepare(batch)?;
-        Ok(self.filler.fill_batch(self.reserve(size)?, &self.codec, batch))
+        if let Some(appended) = self.batch_at_once(batch, size, gate)? {
+            return Ok(appended);
+        }
+        let admitted =
+            self.admission.wait(Want::Bytes(size), &|| self.admission.pass_for(batch, gate))?;
+        Ok(admitted.fill(&self.filler, &self.codec, batch))
     }
 
-    pub async fn append_async(&self, batch: &mut Batch) -> Result<Appended> {
+    pub async fn append_async(&self, batch: &mut Batch, gate: Option<&Gate>) -> Result<Appended> {
         let size = self.codec.prepare(batch)?;
         if self.admission.streams(size) {
-            return self.handovers.append(batch, size).await;
+            return self.handovers.append(batch, size, gate).await;
         }
-        if let Some(reservation) = self.admission.at_once(size) {
-            return Ok(self.filler.fill_batch(reservation, &self.codec, batch));
+        if let Some(appended) = self.batch_at_once(batch, size, gate)? {
+            return Ok(appended);
         }
         let mut line =
             InLine { appender: self, waiter: self.admission.join(Want::Bytes(size), true) };
         std::future::poll_fn(|cx| {
             self.process.check()?;
             let alarm = Alarm::Waker(cx.waker().clone());
-            let polled = self.admission.poll(&mut line.waiter, &alarm);
-            polled.map_ok(|reservation| self.filler.fill_batch(reservation, &self.codec, batch))
+            let enter = || self.admission.pass_for(batch, gate);
+            let polled = self.admission.poll(&mut line.waiter, &alarm, &enter);
+            polled.map_ok(|admitted| admitted.fill(&self.filler, &self.codec, batch))
         })
         .await
     }
 
+    #[inline]
+    fn batch_at_once(
+        &self,
+        batch: &mut Batch,
+        size: u64,
+        gate: Option<&Gate>,
+    ) -> Result<Option<Appended>> {
+        let pass = self.admission.pass_for(batch, gate)?;
+        let Some(reservation) = self.admission.at_once(size, pass.keep_free) else {
+            return Ok(None);
+        };
+        Ok(Some(Admitted { reservation, pass }.fill(&self.filler, &self.codec, batch)))
+    }
+
     /// Pads the log to the end of its current segment, and gives the end of that padding.
-    pub fn finish_segment(&self, segment_size: u64) -> Result<Lsn> {
-        Ok(self.filler.fill_padding(self.admission.wait(Want::RestOfSegment(segment_size))?))
+    pub fn finish_segment(&self, segment_size: u64, keep_free: u64) -> Result<Lsn> {
+        Ok(self.filler.fill_padding(self.wait(Want::RestOfSegment(segment_size), keep_free)?))
+    }
+
+    /// Whether anyone waits for room.
+    pub fn has_line(&self) -> bool {
+        !self.admission.line.is_empty()
     }
 
     #[inline(always)]
     fn reserve(&self, size: u64) -> Result<Reservation<'_>> {
-        match self.admission.at_once(size) {
+        let keep_free = self.admission.reserve();
+        match self.admission.at_once(size, keep_free) {
             Some(reservation) => Ok(reservation),
-            None => self.admission.wait(Want::Bytes(size)),
+            None => self.wait(Want::Bytes(size), keep_free),
         }
+    }
+
+    #[cold]
+    fn wait(&self, want: Want, keep_free: u64) -> Result<Reservation<'_>> {
+        Ok(self.admission.wait(want, &|| Ok(Pass::leaving(keep_free)))?.reservation)
     }
 }
 

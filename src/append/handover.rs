@@ -8,6 +8,7 @@ use std::task::Poll;
 use parking_lot::Mutex;
 
 use super::admission::{Admission, Waiter, Want};
+use super::gate::Gate;
 use crate::codec::{Batch, Codec};
 use crate::error::Result;
 use crate::flush::{Appended, Filler};
@@ -29,7 +30,7 @@ pub struct Handovers {
 /// By their number in the line.
 #[derive(Default)]
 struct Batches {
-    queued: BTreeMap<u64, (Batch, Waiter)>,
+    queued: BTreeMap<u64, (Batch, Waiter, Option<Gate>)>,
     /// The one that is being appended, unless its future has been dropped.
     copying: Option<u64>,
     done: BTreeMap<u64, (Batch, Result<Appended>)>,
@@ -60,10 +61,15 @@ impl Handovers {
     }
 
     /// For a batch that has been prepared, and takes `size` bytes.
-    pub async fn append(&self, batch: &mut Batch, size: u64) -> Result<Appended> {
+    pub async fn append(
+        &self,
+        batch: &mut Batch,
+        size: u64,
+        gate: Option<&Gate>,
+    ) -> Result<Appended> {
         let waiter = self.admission.join(Want::Bytes(size), false);
         let number = waiter.turn.number;
-        self.batches.lock().queued.insert(number, (std::mem::take(batch), waiter));
+        self.batches.lock().queued.insert(number, (std::mem::take(batch), waiter, gate.cloned()));
         let (_receipt, mut place) = (Receipt { handovers: self, number, batch }, None);
         self.bell.notify();
         std::future::poll_fn(|cx| {
@@ -92,16 +98,17 @@ impl Handovers {
         let mut batches = self.batches.lock();
         let Some(mut first) = batches.queued.first_entry() else { return false };
         let alarm = Alarm::Bell(self.bell.clone());
-        let Poll::Ready(reserved) = self.admission.poll(&mut first.get_mut().1, &alarm) else {
+        let (batch, waiter, gate) = first.get_mut();
+        let enter = || self.admission.pass_for(batch, gate.as_ref());
+        let Poll::Ready(admitted) = self.admission.poll(waiter, &alarm, &enter) else {
             return false;
         };
-        let (number, (mut batch, waiter)) = first.remove_entry();
+        let (number, (mut batch, waiter, _)) = first.remove_entry();
         batches.copying = Some(number);
         drop(batches);
 
         self.admission.leave(&waiter);
-        let result = reserved
-            .map(|reservation| self.filler.fill_batch(reservation, &self.codec, &mut batch));
+        let result = admitted.map(|admitted| admitted.fill(&self.filler, &self.codec, &mut batch));
         let mut batches = self.batches.lock();
         if batches.copying.take().is_some() {
             batches.done.insert(number, (batch, result));
@@ -124,7 +131,7 @@ impl Drop for Receipt<'_> {
         let (queued, done) =
             (batches.queued.remove(&self.number), batches.done.remove(&self.number));
         drop(batches);
-        if let Some((batch, waiter)) = queued {
+        if let Some((batch, waiter, _)) = queued {
             *self.batch = batch;
             admission.leave(&waiter);
             // Only the first in the queue has an alarm set.

@@ -120,6 +120,14 @@ impl Line {
         self.is_barred.load(Relaxed)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queue.lock().entries.is_empty()
+    }
+
+    pub fn is_first(&self, turn: &Turn) -> bool {
+        self.queue.lock().is_first(turn)
+    }
+
     /// Whoever joins must [`leave`](Self::leave).
     pub fn join(&self, size: u64, is_future: bool) -> Turn {
         let mut queue = self.queue.lock();

@@ -59,6 +59,14 @@ impl Stamper {
         self.catch_up(Fate::Stopping);
     }
 
+    /// So that a copy that ends here knows the time of its last records. A copy can do without, and a
+    /// flush that fails stops the log by itself.
+    pub fn stamp_durably(&self) {
+        if self.catch_up(Fate::Closing) {
+            let _ = self.flusher.flush_now(self.progress.head());
+        }
+    }
+
     /// Stamps what has not been, unless the log is full or has met `fate`. Tells whether all now is.
     pub fn catch_up(&self, fate: Fate) -> bool {
         let (progress, mut stamped) = (&self.progress, self.stamped.take());
@@ -68,7 +76,9 @@ impl Stamper {
         }
         let end = |head: Lsn| match head.plus(HEADER_BYTES + TIME_STAMP_SIZE as u64) {
             _ if progress.is(fate) || progress.is(Fate::Failed) => Err(Refusal::Closed),
-            end if end > self.admission.bound() => Err(Refusal::OutOfBounds(end)),
+            end if end > self.admission.bound(self.admission.reserve()) => {
+                Err(Refusal::OutOfBounds(end))
+            }
             end => Ok(end),
         };
         let Ok(reservation) = progress.ring.reserve_padding(end) else { return false };

@@ -20,6 +20,7 @@ pub struct Batch {
     pub(super) overflowed: bool,
     /// What it was last encoded as; empty if that was as plain records.
     pub(super) frames: Frames,
+    pub(crate) uses_reserve: bool,
     pub(crate) appended_at: Option<Lsn>,
 }
 
@@ -40,20 +41,35 @@ impl Batch {
     /// If that passes [`MAX_BYTES`](Self::MAX_BYTES) or [`MAX_RECORDS`](Self::MAX_RECORDS), the
     /// batch is refused as [`TooLarge`](crate::ErrorKind::TooLarge) until it is cleared.
     pub fn push(&mut self, data: &[u8]) {
+        self.push_after(&[], data);
+    }
+
+    /// Copies in one record that is `front` and then `data`.
+    #[inline]
+    pub(crate) fn push_after(&mut self, front: &[u8], data: &[u8]) {
+        let (start, len) = (self.payloads.len(), front.len().saturating_add(data.len()));
         self.appended_at = None;
-        self.overflowed |= data.len() > Batch::MAX_BYTES - self.payloads.len()
-            || self.records.len() == Batch::MAX_RECORDS;
+        self.overflowed |=
+            len > Batch::MAX_BYTES - start || self.records.len() == Batch::MAX_RECORDS;
         if !self.overflowed {
-            self.records.push((data.len() as u32, crc::of(data)));
+            self.payloads.reserve(len);
+            self.payloads.extend_from_slice(front);
             self.payloads.extend_from_slice(data);
+            self.records.push((len as u32, crc::of(&self.payloads[start..])));
         }
+    }
+
+    /// Lets it take the space that [`Options::reserve`](crate::Options::reserve) keeps from other
+    /// appends, until it is cleared.
+    pub fn use_reserve(&mut self) {
+        self.uses_reserve = true;
     }
 
     /// Removes all records.
     pub fn clear(&mut self) {
         self.payloads.clear();
         self.records.clear();
-        self.overflowed = false;
+        (self.overflowed, self.uses_reserve) = (false, false);
         self.appended_at = None;
     }
 
@@ -80,8 +96,22 @@ impl Batch {
         self.records.iter().map(|&(len, _)| len as usize)
     }
 
+    /// What it takes in the log as plain records.
+    pub(crate) fn plain_size(&self) -> u64 {
+        self.payloads.len() as u64 + HEADER_BYTES * self.len() as u64
+    }
+
+    /// What it takes in the log, as it was last encoded.
+    #[inline]
+    pub(crate) fn stored_size(&self) -> u64 {
+        match self.frames.size() {
+            0 => self.plain_size(),
+            size => size,
+        }
+    }
+
     /// Each record with its checksum.
-    fn records(&self) -> impl Iterator<Item = (&[u8], u32)> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = (&[u8], u32)> {
         self.records.iter().scan(&self.payloads[..], |rest, &(len, crc)| {
             Some((rest.split_off(..len as usize)?, crc))
         })
@@ -90,7 +120,7 @@ impl Batch {
 
 impl Encoded for &Batch {
     fn size(&self) -> u64 {
-        self.payloads.len() as u64 + HEADER_BYTES * self.len() as u64
+        self.plain_size()
     }
 
     #[inline]

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use super::compression::{check_built_in, expand};
-use super::frames::{
-    MAX_LENGTH_BYTES, MAX_SHARED_DATA, SEALED_FRONT, SIZE_FIELD, associated_data, take_length,
-};
+use super::frames::{MAX_LENGTH_BYTES, MAX_SHARED_DATA, SEALED_FRONT, SIZE_FIELD, associated_data};
 use super::keyring::Keyring;
 use crate::error::{Error, Result};
-use crate::format::Flaw;
 use crate::format::control::Control;
 use crate::format::keys::{GcmTag, KeyName};
 use crate::format::record::{Header, MAX_PAYLOAD, Packing};
+use crate::format::{Flaw, varint};
 use crate::lsn::Lsn;
 
 const IMPOSSIBLE: Flaw = Flaw::Broken("a frame's size or count is impossible");
@@ -89,7 +87,8 @@ impl Frame {
         let mut at = 0;
         bounds.push(0);
         for _ in 1..count {
-            at = Some(at + take_length(&mut body)?).filter(|&end| end <= size)?;
+            let len = varint::take(&mut body, MAX_LENGTH_BYTES)? as usize;
+            at = Some(at + len).filter(|&end| end <= size)?;
             bounds.push(at as u32);
         }
         bounds.push(size as u32);

@@ -13,8 +13,9 @@ use crate::format::record::{HEADER_BYTES, MAX_PAYLOAD};
 
 #[derive(Clone)]
 pub struct Codec {
-    /// The most bytes that one batch may take in the log.
+    /// The most bytes that one batch may take in the log, and one that uses the reserve.
     max_batch: u64,
+    max_with_reserve: u64,
     compressor: Option<Arc<Compressor>>,
     sealer: Option<Arc<Sealer>>,
 }
@@ -26,8 +27,19 @@ struct Prepared<'a> {
 }
 
 impl Codec {
-    pub fn new(max_batch: u64, compression: Compression, sealer: Option<Arc<Sealer>>) -> Codec {
-        Codec { max_batch, compressor: Compressor::new(compression).map(Arc::new), sealer }
+    /// `room` is what an empty log can take at once, `reserve` included.
+    pub fn new(
+        (room, reserve): (u64, u64),
+        compression: Compression,
+        sealer: Option<Arc<Sealer>>,
+    ) -> Codec {
+        let compressor = Compressor::new(compression).map(Arc::new);
+        Codec {
+            max_batch: room.saturating_sub(reserve),
+            max_with_reserve: room,
+            compressor,
+            sealer,
+        }
     }
 
     /// Whether it never makes a frame.
@@ -80,12 +92,17 @@ impl Codec {
     pub fn prepare(&self, batch: &mut Batch) -> Result<u64> {
         batch.appended_at = None;
         if batch.overflowed {
-            return Err(self.too_large((&*batch).size()));
+            return Err(self.too_large(batch.plain_size()));
         }
         let mut frames = std::mem::take(&mut batch.frames);
         self.frame(&batch.payloads, batch.lengths(), &mut frames)?;
         batch.frames = frames;
-        self.check_size(self.prepared(batch).size())
+        let size = self.prepared(batch).size();
+        if batch.uses_reserve && size <= self.max_with_reserve {
+            Ok(size)
+        } else {
+            self.check_size(size)
+        }
     }
 
     pub fn prepared<'a>(&'a self, batch: &'a mut Batch) -> impl Encoded + 'a {
@@ -147,10 +164,7 @@ fn length_of(parts: &[IoSlice<'_>]) -> usize {
 impl Encoded for Prepared<'_> {
     #[inline]
     fn size(&self) -> u64 {
-        match self.batch.frames.size() {
-            0 => (&*self.batch).size(),
-            size => size,
-        }
+        self.batch.stored_size()
     }
 
     #[inline]

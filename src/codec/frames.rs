@@ -5,9 +5,9 @@ use super::compression::Compressor;
 use super::keyring::Sealer;
 use super::plain::Sink;
 use crate::error::{Error, Result};
-use crate::format::crc;
 use crate::format::keys::{GcmTag, KeyName};
 use crate::format::record::{HEADER_BYTES, Header, MAX_FRAME_RECORDS, Packing, Tag};
+use crate::format::{crc, varint};
 
 /// The most data in a frame of more than one record.
 pub const MAX_SHARED_DATA: usize = 64 << 10;
@@ -66,7 +66,7 @@ impl Frames {
             while let Some(next) =
                 lengths.next_if(|next| count < MAX_FRAME_RECORDS && size + next <= MAX_SHARED_DATA)
             {
-                put_length(&mut self.bytes, std::mem::replace(&mut last, next));
+                varint::put(&mut self.bytes, std::mem::replace(&mut last, next) as u64);
                 (count, size) = (count + 1, size + next);
             }
             self.bytes[start..][..SIZE_FIELD].copy_from_slice(&(size as u32).to_le_bytes());
@@ -114,19 +114,4 @@ pub fn associated_data(header: &Header, front: &[u8; SEALED_FRONT]) -> [u8; 16 +
     data[..16].copy_from_slice(&header.front());
     data[16..].copy_from_slice(front);
     data
-}
-
-fn put_length(bytes: &mut Vec<u8>, mut len: usize) {
-    while len >= 0x80 {
-        bytes.push(len as u8 | 0x80);
-        len >>= 7;
-    }
-    bytes.push(len as u8);
-}
-
-/// The inverse of `put_length`.
-pub fn take_length(bytes: &mut &[u8]) -> Option<usize> {
-    let last = bytes.iter().take(MAX_LENGTH_BYTES).position(|&byte| byte < 0x80)?;
-    let digits = bytes.split_off(..=last)?.iter();
-    Some(digits.rfold(0, |len, &digit| len << 7 | usize::from(digit & 0x7f)))
 }

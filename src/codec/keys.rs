@@ -107,11 +107,12 @@ struct Provider(Box<dyn KeySource>);
 
 impl KeyProvider for Provider {
     fn current_id(&self) -> Result<u32> {
-        self.0.current_id().map_err(|cause| Error::io("ask for the current key", cause))
+        self.0.current_id().map_err(|cause| Error::foreign("ask for the current key", cause))
     }
 
     fn key(&self, id: u32) -> Result<Option<Arc<dyn Secret>>> {
-        let key = self.0.key(id).map_err(|cause| Error::io(&format!("get key {id}"), cause))?;
+        let key =
+            self.0.key(id).map_err(|cause| Error::foreign(&format!("get key {id}"), cause))?;
         Ok(key.map(|Key(bytes)| Arc::new(UserKey { id, bytes }) as _))
     }
 }

@@ -1,7 +1,7 @@
 //! Reading an open log at a position that a caller gave. A wrong position is never called damage.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -9,7 +9,7 @@ use crate::codec::{Decoder, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Flusher, Purpose};
 use crate::format::control::Control;
-use crate::format::record::Epoch;
+use crate::format::record::{Epoch, HEADER_BYTES};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::read::{
@@ -22,6 +22,16 @@ use crate::store::{Checkpoint, Source, Store};
 /// Records that start this close together are fetched together: the bytes between cost less than
 /// another read.
 const NEIGHBOURS: u64 = 32 << 10;
+/// Through the page cache another read costs little, and only so many bytes between are worth it.
+const CACHED_GAP: u64 = 4 << 10;
+const RING_NEIGHBOURS: u64 = 512;
+
+/// A small read that takes longer than this has waited for the device.
+const LONGEST_COPY: Duration = Duration::from_micros(30);
+/// How far the page cache is then asked to read ahead. Each segment takes an open file.
+const READ_AHEAD: u64 = 16 << 20;
+const READ_AHEAD_SEGMENTS: u64 = 16;
+const DENSE: u64 = 5;
 
 pub struct Lookup {
     pub progress: Arc<Progress>,
@@ -29,7 +39,7 @@ pub struct Lookup {
     pub origin: Origin,
     store: Arc<Store>,
     flusher: Arc<Flusher>,
-    shortcut: Shortcut,
+    pub shortcut: Shortcut,
     epoch: Epoch,
     decoder: Decoder,
     /// The frame of the last `read_at`, whose neighbour is likely to be read next.
@@ -150,17 +160,25 @@ impl Lookup {
         order.sort_unstable_by_key(|&index| (lsns[index], index));
 
         let (mut span, mut data, mut rest) = (Span::default(), Vec::new(), &order[..]);
-        let mut frame = Frame::default();
+        let (mut frame, mut hinted, clock) =
+            (Frame::default(), Lsn::ZERO, &self.progress.host.scheduler);
+        // The least distance is a hint of the records' size.
+        let distances = order.windows(2).map(|pair| lsns[pair[1]].since(lsns[pair[0]]));
+        let near = distances
+            .filter(|&it| it > 0)
+            .fold(NEIGHBOURS, |least, it| least.min(it.saturating_add(CACHED_GAP)));
         while let Some(&first) = rest.first() {
-            let (start, mut last, mut count) = (lsns[first], lsns[first], 0);
-            for lsn in rest.iter().map(|&index| lsns[index]) {
-                if lsn.since(last) > NEIGHBOURS || lsn.since(start) > MOST_BYTES - NEIGHBOURS {
-                    break;
-                }
-                (last, count) = (lsn, count + 1);
-            }
+            let is_cached = lsns[first] < self.source.files.cacheable_end();
+            let (start, last, count) = neighbours(
+                rest.iter().map(|&index| lsns[index]),
+                if is_cached { near } else { NEIGHBOURS },
+            );
             self.check_readable(start)?;
-            if start < last && last < self.progress.head() {
+            let is_recent = self.progress.ring.holds(start);
+            let began = (!is_recent && start >= hinted).then(|| clock.now());
+            // From the ring, a record by itself costs less than the bytes between sparse ones.
+            let is_sparse = last.since(start) > count as u64 * RING_NEIGHBOURS;
+            if start < last && last < self.progress.head() && !(is_sparse && is_recent) {
                 // The last record is taken to be no longer than twice the others.
                 let guess = (2 * last.since(start) / (count as u64 - 1)).min(NEIGHBOURS);
                 if self
@@ -170,16 +188,47 @@ impl Lookup {
                     self.flusher.note_slow_read(last);
                 }
             }
+            let mut size = 0;
             for &index in rest.split_off(..count).expect("counted") {
-                match self.shortcut.find(lsns[index], &span, &mut frame) {
-                    Some(payload) => visit(index, payload),
-                    None => self
-                        .read_with(lsns[index], &mut data, &mut frame)
-                        .map(|_| visit(index, &data))?,
-                }
+                let lsn = lsns[index];
+                let record = match self.shortcut.find(lsn, &span, &mut frame) {
+                    Some(record) => record,
+                    None => self.read_with(lsn, &mut data, &mut frame).map(|_| &data)?,
+                };
+                size = record.len() as u64;
+                visit(index, record);
+            }
+            let from_memory = LONGEST_COPY + Duration::from_nanos(last.since(start) / 4);
+            // Where much of the log is wanted, the system reads ahead better by itself.
+            let is_dense = || {
+                rest.last()
+                    .is_none_or(|&end| lsns[end].since(last) / DENSE < size * rest.len() as u64)
+            };
+            if began.is_some_and(|began| clock.now() - began > from_memory) && !is_dense() {
+                hinted = self.read_ahead(rest.iter().map(|&index| lsns[index]), (size, near));
             }
         }
         Ok(())
+    }
+
+    /// Has the device work on many reads at once: those of the next records, which are taken to be of
+    /// about `size`. Gives how far it got.
+    fn read_ahead(
+        &self,
+        mut lsns: impl Iterator<Item = Lsn> + Clone,
+        (size, near): (u64, u64),
+    ) -> Lsn {
+        let (mut end, mut bytes) = (Lsn::ZERO, 0);
+        let segments = READ_AHEAD_SEGMENTS * self.source.files.layout.segment_size;
+        let limit = lsns.clone().next().map_or(end, |first| first.plus(segments));
+        while bytes < READ_AHEAD && lsns.clone().next().is_some_and(|next| next < limit) {
+            let (start, last, count) = neighbours(lsns.clone(), near);
+            end = last.plus(HEADER_BYTES + size.min(MOST_BYTES));
+            self.shortcut.will_read(self.shortcut.earliest_start(start)..end);
+            bytes += end.since(start).max(self.source.files.block);
+            lsns.nth(count - 1);
+        }
+        end
     }
 
     fn read_record(&self, lsn: Lsn, data: &mut Vec<u8>, frame: &mut Frame) -> Result<Lsn> {
@@ -260,4 +309,18 @@ impl Boundaries for Lookup {
         self.scanner_at(lsn, true)?;
         self.flusher.settle()
     }
+}
+
+/// The first and the last of those at the start of `lsns` that are fetched together, and their number.
+#[inline]
+fn neighbours(mut lsns: impl Iterator<Item = Lsn>, near: u64) -> (Lsn, Lsn, usize) {
+    let start = lsns.next().expect("there is one");
+    let (mut last, mut count) = (start, 1);
+    for lsn in lsns {
+        if lsn.since(last) > near || lsn.since(start) > MOST_BYTES - NEIGHBOURS {
+            break;
+        }
+        (last, count) = (lsn, count + 1);
+    }
+    (start, last, count)
 }

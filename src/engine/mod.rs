@@ -8,7 +8,9 @@ mod open;
 mod settings;
 mod start;
 mod upgrade;
+mod usage;
 
 pub use lookup::Lookup;
-pub use settings::{DEFAULT_PAGE_SIZE, Settings};
+pub use settings::{DEFAULT_PAGE_SIZE, Layer, Settings};
 pub use start::{Parts, start};
+pub use usage::Usage;

@@ -65,13 +65,13 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
     }
 
     let store = Store::open(host, lock)?;
-    let found = store.control();
+    let (found, in_dir) = (store.control(), |error: Error| error.in_file(&dir.path));
+    upgrade.check_layer(&found).map_err(in_dir)?;
     let (segments, pad_unit, max_files) = settings.fit(dir, &found.layout, blocks)?;
     let source = Source::new(segments.clone(), Purpose::Running);
     let past_cache = (settings.pad_flushes && found.epoch.pad_unit > 1).then_some(blocks);
     let verdict = recovery::find_end(&source, &found, &listing, past_cache)?;
     settings.check_end(dir, verdict.end)?;
-    let in_dir = |error: Error| error.in_file(&dir.path);
     let keys = upgrade.unlock(&found, verdict.end).map_err(in_dir)?;
     store.confirm()?;
     let verdict = recovery::settle(&source, &found, verdict)?;
@@ -97,7 +97,7 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
     let (counters, spares) =
         (Arc::<Counters>::default(), Spares::new(host, &segments, settings.erase_freed));
     let mut supply =
-        Supply::new(segments, spares.clone(), counters.clone(), (&control, &listing), max_files)?;
+        Supply::new(&source, spares.clone(), counters.clone(), (&control, &listing), max_files)?;
     let wanted = control.layout.segment_of(verdict.end).next();
     let Prepared { highest, shortage } =
         supply.prepare(wanted, wanted, Fill::Zeros, &mut || false)?;

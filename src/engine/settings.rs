@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::codec::{Compression, KeyProvider};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::CommitDelay;
+use crate::format::features::Required;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
 use crate::store::{self, DirectIo, Segments};
@@ -34,6 +35,21 @@ pub struct Settings {
     pub time_step: Option<Duration>,
     pub file_mode: Option<u32>,
     pub erase_freed: bool,
+    pub reserve: u64,
+    pub layer: Layer,
+}
+
+/// What gives the records a meaning, and alone may append and checkpoint.
+#[derive(Clone, Copy, Debug)]
+pub struct Layer {
+    pub required: Required,
+    /// With fewer files than this, it could not always make room.
+    pub least_files: u64,
+}
+
+impl Layer {
+    /// The caller.
+    pub const NONE: Layer = Layer { required: Required::NONE, least_files: 2 };
 }
 
 impl Settings {
@@ -64,13 +80,16 @@ impl Settings {
 
     pub(super) fn max_files(&self, layout: &Layout) -> Result<u64> {
         let files = self.max_size / layout.file_size();
-        if files >= 2 {
+        let least = self.layer.least_files + self.reserve / layout.segment_size;
+        if files >= least {
             return Ok(files);
         }
         let message = format!(
-            "`max_size` is {} bytes; raise it to at least two segment files, {} bytes",
+            "`max_size` is {} bytes; raise it to at least {} segment files, {} bytes{}",
             self.max_size,
-            2 * layout.file_size()
+            if least == 2 { "two".to_owned() } else { least.to_string() },
+            least * layout.file_size(),
+            if least > self.layer.least_files { ", or lower `reserve`" } else { "" }
         );
         Err(Error::new(ErrorKind::InvalidOptions, message))
     }

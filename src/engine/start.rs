@@ -8,6 +8,7 @@ use super::close::Closer;
 use super::lookup::Lookup;
 use super::open::{Opened, open};
 use super::settings::Settings;
+use super::usage::Gauge;
 use crate::append::{Admission, Appender, Handovers, Line, Stamper};
 use crate::codec::{Codec, Decoder};
 use crate::custody::Custody;
@@ -24,7 +25,8 @@ use crate::space::{Files, Keeper, Remover, Space};
 use crate::store::Source;
 use crate::vfs::{AlignedBuf, Dir};
 
-/// The parts that the public calls go to. Only [`Wal`](crate::Wal) has this, and it has no methods.
+/// The parts that the public calls go to. Only [`Wal`](crate::Wal) and a layer over it have this, and it
+/// has no methods.
 #[derive(Clone)]
 pub struct Parts {
     pub progress: Arc<Progress>,
@@ -33,6 +35,9 @@ pub struct Parts {
     pub retention: Arc<Retention>,
     pub lookup: Arc<Lookup>,
     pub closer: Arc<Closer>,
+    pub space: Arc<Space>,
+    pub gauge: Arc<Gauge>,
+    pub stamper: Option<Stamper>,
 }
 
 /// Also gives what recovery found, and what is known to weaken a sync here.
@@ -72,6 +77,7 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     let files = Arc::new(Files::new(&progress, segments, method.write_through(), &keeper_bell));
     files.open_ahead(supply.usable_end()).map_or(Ok(()), |(error, _)| Err(error))?;
     let space = Arc::new(Space::new(&progress, supply.usable_end(), &keeper_bell));
+    space.set_reserve(settings.reserve);
     let remover = Remover::new(&progress, &spares);
     let keeper =
         Keeper::new((&progress, &retention, &custody), (&space, &files), (supply, &remover));
@@ -89,10 +95,11 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     ));
 
     // After a checkpoint at the end, all files but the one that holds the end are free.
-    let free_bytes = (settings.max_files(&layout)? - 1).saturating_mul(layout.segment_size);
+    let capacity = settings.max_files(&layout)? * layout.segment_size;
+    let free_bytes = capacity - layout.segment_size;
     let decoder = Decoder { keyring: sealer.as_ref().map(|sealer| sealer.keyring.clone()) };
     let codec = Codec::new(
-        free_bytes.saturating_sub(headroom(epoch.pad_unit)),
+        (free_bytes.saturating_sub(headroom(epoch.pad_unit)), settings.reserve),
         settings.compression,
         sealer,
     );
@@ -114,6 +121,8 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
         settings.flush_interval,
     );
     let lookup = Arc::new(Lookup::new(&progress, (&store, &source), (&flusher, decoder)));
+    let limit = (settings.max_size < u64::MAX).then_some(capacity);
+    let gauge = Arc::new(Gauge::new((&progress, &retention), (&space, &spares), limit));
     let closer = Arc::new(Closer::new(
         (&progress, &flusher, &writer),
         (&retention, &custody, remover),
@@ -130,15 +139,23 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
         start("pagewal-keeper", Box::new(keeper))?;
         if needs_fresh_segment {
             // Only a header's worth of padding can be too much for a full log, which still has to open.
-            let padded = appender.finish_segment(layout.segment_size);
+            let padded = appender.finish_segment(layout.segment_size, 0);
             padded.err().filter(|error| error.kind() != ErrorKind::Full).map_or(Ok(()), Err)?;
         }
-        let Some(stamper) = stamper else { return Ok(()) };
-        stamper.catch_up(Fate::Closing);
-        start("pagewal-clock", Box::new(stamper))
+        stamper.iter().for_each(|stamper| _ = stamper.catch_up(Fate::Closing));
+        if progress.head() > recovery.end {
+            // So that the end is at rest, and is what the first append follows.
+            flusher.flush_now(progress.head())?;
+            ring.follow_padding();
+        }
+        stamper.clone().map_or(Ok(()), |stamper| start("pagewal-clock", Box::new(stamper)))
     };
     run().inspect_err(|_| _ = closer.close())?;
-    Ok((Parts { progress, appender, flusher, retention, lookup, closer }, recovery, caveat))
+    Ok((
+        Parts { progress, appender, flusher, retention, lookup, closer, space, gauge, stamper },
+        recovery,
+        caveat,
+    ))
 }
 
 /// A ring that goes on at `end`. It starts with the log's last block, which will be written again.

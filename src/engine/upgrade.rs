@@ -32,7 +32,10 @@ impl<'a> Upgrade<'a> {
     pub fn required(&self) -> Required {
         let times = self.settings.time_step.map_or(Required::NONE, |_| Required::TIMES);
         let sealing = self.current.as_ref().map_or(Required::NONE, |_| Required::ENCRYPTION);
-        self.settings.compression.packing().required() | times | sealing
+        self.settings.compression.packing().required()
+            | times
+            | sealing
+            | self.settings.layer.required
     }
 
     /// Gives a new log its features.
@@ -53,6 +56,21 @@ impl<'a> Upgrade<'a> {
 
     fn new_table(&self, control: &Control, plain_until: Lsn, start: Lsn) -> Option<KeyTable> {
         self.entry(control, plain_until, start).map(|entry| KeyTable::new(plain_until, entry))
+    }
+
+    /// Fails unless the log is opened by the layer that made it.
+    pub fn check_layer(&self, control: &Control) -> Result<()> {
+        let has_streams = |required: Required| required.contains(Required::STREAMS);
+        let message = match (has_streams(control.features.required), has_streams(self.required())) {
+            (true, false) => {
+                "the log holds streams; open it with `Streams::open` or `open_streams`"
+            }
+            (false, true) => {
+                "the log holds no streams; open it with `Wal::open` or `Options::open`"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     /// Fails unless this build, with these keys, can read all of a log that ends at `end`. Gives the

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::writer::Writer;
-use crate::codec::{Batch, Codec, Encoded, Sink, padding};
+use crate::codec::{Encoded, Sink, padding};
 use crate::error::Result;
 use crate::format::record::{Epoch, HEADER_BYTES, Header, HeaderFormat, Tag};
 use crate::lsn::Lsn;
@@ -21,7 +21,8 @@ pub struct Appended {
     pub lsn: Lsn,
     /// Where the record or batch ends.
     pub end: Lsn,
-    /// The `end` of the append before this one; for the first, the log's end when it was opened.
+    /// The `end` of the append before this one; for the first, the [`end_lsn`](crate::Wal::end_lsn) that
+    /// opening left.
     ///
     /// Concurrent writers apply in log order by each waiting until `follows` has been applied.
     pub follows: Lsn,
@@ -81,18 +82,6 @@ impl Filler {
         if ends_doze {
             self.awakening.notify();
         }
-    }
-
-    /// For a batch that `codec` has prepared.
-    pub fn fill_batch(
-        &self,
-        reservation: Reservation<'_>,
-        codec: &Codec,
-        batch: &mut Batch,
-    ) -> Appended {
-        let appended = self.fill(reservation, codec.prepared(batch));
-        batch.appended_at = Some(appended.lsn);
-        appended
     }
 
     /// Fills it with padding, and gives its end.

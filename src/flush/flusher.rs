@@ -118,7 +118,8 @@ impl Rounds for Flusher {
         goal = self.filler.pad_flush(goal)?;
         // Where it is the writes that take the time they have to overlap, and so may share no block.
         if may_overlap && self.writer.has_slow_writes() {
-            let bound = self.space.prepared().min(self.progress.first().plus(self.most_to_pad));
+            let bound = self.space.prepared().minus(self.space.reserve());
+            let bound = bound.min(self.progress.first().plus(self.most_to_pad));
             goal = self.filler.pad_block(bound).unwrap_or(goal);
         }
         self.writer.sync_until(goal, may_overlap)

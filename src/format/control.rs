@@ -19,6 +19,7 @@ pub const MAX_SLOT_NAME: usize = 64;
 
 /// Far enough apart that the two copies share no sector and no page of any supported system.
 pub const COPY_OFFSETS: [u64; 2] = [0, 64 << 10];
+pub const FILE_SIZE: u64 = COPY_OFFSETS[1] + CHECKSUMMED_SIZE as u64;
 
 const MAGIC: [u8; 8] = *b"pagewalC";
 

@@ -21,12 +21,14 @@ impl Required {
     pub const ZSTD: Required = Required(1 | 1 << 2);
     pub const ENCRYPTION: Required = Required(1 | 1 << 3);
     pub const TIMES: Required = Required(1 | 1 << 4);
+    pub const STREAMS: Required = Required(1 | 1 << 5);
 
-    const NAMES: [(Required, &str); 4] = [
+    const NAMES: [(Required, &str); 5] = [
         (Required::LZ4, "lz4"),
         (Required::ZSTD, "zstd"),
         (Required::ENCRYPTION, "encryption"),
         (Required::TIMES, "times"),
+        (Required::STREAMS, "streams"),
     ];
 
     #[inline]
@@ -55,7 +57,6 @@ impl Required {
         let what = match (self.0 & !known).trailing_zeros() {
             _ if !self.contains(Required::VERSION_2) => "without the feature that it always has",
             u64::BITS => return Ok(self),
-            5 => "with streams",
             6 => "with lost slots",
             7 => "with a mirror",
             _ => "with a later feature",

@@ -10,6 +10,7 @@ pub mod keys;
 pub mod record;
 pub mod segment;
 pub mod time;
+pub mod varint;
 
 use bytemuck::{Pod, Zeroable};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::host::{block_on, host};
 use super::{check, spawn};
 use crate::append::admission::{Room, Waiter, Want};
-use crate::append::{Admission, Line};
+use crate::append::{Admission, Line, Pass};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lsn::Lsn;
 use crate::progress::{Fate, Progress};
@@ -72,25 +72,30 @@ impl Log {
     }
 
     fn append(&self) -> Result<u64> {
-        let at_once = self.admission.at_once(RECORD);
-        at_once.map_or_else(|| self.admission.wait(Want::Bytes(RECORD)), Ok).map(fill)
+        let wait = || Ok(self.admission.wait(Want::Bytes(RECORD), &pass)?.reservation);
+        self.admission.at_once(RECORD, 0).map_or_else(wait, Ok).map(fill)
     }
 
     /// A future that has been polled once.
     fn pending(&self) -> Waiter {
         let mut waiter = self.admission.join(Want::Bytes(RECORD), true);
         let alarm = Alarm::Waker(Waker::noop().clone());
-        assert!(self.admission.poll(&mut waiter, &alarm).is_pending());
+        assert!(self.admission.poll(&mut waiter, &alarm, &pass).is_pending());
         waiter
     }
 
     fn finish(&self, mut waiter: Waiter) -> Result<u64> {
         let appended = block_on(|waker| {
-            self.admission.poll(&mut waiter, &Alarm::Waker(waker.clone())).map_ok(fill)
+            let polled = self.admission.poll(&mut waiter, &Alarm::Waker(waker.clone()), &pass);
+            polled.map_ok(|admitted| fill(admitted.reservation))
         });
         self.admission.leave(&waiter);
         appended
     }
+}
+
+fn pass() -> Result<Pass> {
+    Ok(Pass::leaving(0))
 }
 
 /// Gives where it starts.

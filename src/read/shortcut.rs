@@ -164,6 +164,29 @@ impl Shortcut {
         has_read
     }
 
+    /// Has the page cache start to fetch `range`, as far as it would be read from there.
+    pub fn will_read(&self, range: Range<Lsn>) {
+        let end = range.end.min(self.progress.written()).min(self.source.files.cacheable_end());
+        if range.start < end && !self.progress.ring.holds(range.start) {
+            self.source.will_read(range.start..end);
+        }
+    }
+
+    /// Copies the plain record at `lsn` to `at` in `buffer`, which only grows, if the ring has it.
+    #[inline]
+    pub fn peek<'a>(&self, lsn: Lsn, (buffer, at): (&'a mut Vec<u8>, usize)) -> Option<&'a [u8]> {
+        let (ring, limit, mut head) =
+            (&self.progress.ring, self.complete_end(lsn), [0; HEADER_SIZE]);
+        (limit.since(lsn) >= HEADER_BYTES && ring.peek(lsn, &mut head)).then_some(())?;
+        let fits = |header: &Header| header.end() <= limit && u64::from(header.len) <= MOST_BYTES;
+        let header =
+            self.decode(lsn, &head).filter(|header| header.tag.is_data() && fits(header))?;
+        buffer.resize(buffer.len().max(at + header.len as usize), 0);
+        let payload = &mut buffer[at..][..header.len as usize];
+        (ring.peek(header.payload_start(), payload) && crc::of(payload) == header.payload_crc)
+            .then_some(payload)
+    }
+
     /// The record at `lsn`, if it is in `frame`, or all of it is in `span`.
     #[inline]
     pub fn find<'a>(&self, lsn: Lsn, span: &'a Span, frame: &'a mut Frame) -> Option<&'a [u8]> {

@@ -218,6 +218,11 @@ impl Ring {
         })
     }
 
+    /// Has the next append follow the padding so far. Only for when nobody else can reserve.
+    pub fn follow_padding(&self) {
+        self.head.fetch_and(!PADDED, AcqRel);
+    }
+
     /// Takes a lane, then replaces the head with `next(head)`.
     #[inline(always)]
     fn advance(

@@ -74,6 +74,12 @@ pub trait Task: Send {
     fn would_wait(&self) -> bool {
         false
     }
+
+    /// Whether a step may wait for other tasks. A simulation then never takes it within one of theirs.
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
+    fn needs_others(&self) -> bool {
+        false
+    }
 }
 
 /// When a task wants its next step.

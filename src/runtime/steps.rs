@@ -43,9 +43,18 @@ struct Entry {
     wake_at: Option<Moment>,
 }
 
+impl Agenda {
+    fn is_stepping(&self) -> bool {
+        self.tasks.values().any(|entry| entry.task.is_none())
+    }
+}
+
 impl Entry {
-    fn is_free(&self) -> bool {
-        self.task.as_ref().is_some_and(|task| !task.would_wait())
+    /// `is_nested` tells whether another task's step is running.
+    fn is_free(&self, is_nested: bool) -> bool {
+        self.task
+            .as_ref()
+            .is_some_and(|task| !(task.would_wait() || is_nested && task.needs_others()))
     }
 
     fn is_due(&self, now: Moment) -> bool {
@@ -73,10 +82,13 @@ impl Steps {
     /// Steps one task that is due, chosen at random. Tells whether there was one.
     pub fn step(&self) -> bool {
         let mut agenda = self.agenda.lock();
+        let is_nested = agenda.is_stepping();
         let Agenda { now, rng, tasks, .. } = &mut *agenda;
         let now = *now;
-        let due: Vec<_> =
-            tasks.iter_mut().filter(|(_, entry)| entry.is_due(now) && entry.is_free()).collect();
+        let due: Vec<_> = tasks
+            .iter_mut()
+            .filter(|(_, entry)| entry.is_due(now) && entry.is_free(is_nested))
+            .collect();
         let Some((&id, entry)) = rng.choice(due) else { return false };
         entry.ticket = entry.bell.ticket();
         let mut task = entry.task.take().expect("it is free");
@@ -107,7 +119,8 @@ impl Steps {
             if agenda.now >= deadline {
                 return;
             }
-            let free = agenda.tasks.values().filter(|entry| entry.is_free());
+            let is_nested = agenda.is_stepping();
+            let free = agenda.tasks.values().filter(|entry| entry.is_free(is_nested));
             let timers = free.filter_map(|entry| entry.wake_at);
             agenda.now = timers.fold(deadline, Moment::min).max(agenda.now);
         }

@@ -4,6 +4,7 @@
 //! lack of space, and never that of before a checkpoint.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
@@ -18,6 +19,8 @@ pub struct Space {
     /// How far appends are admitted: the end of the highest prepared segment, unless a file before
     /// that lacks space or cannot be opened.
     prepared: AtomicLsn,
+    /// How much of that an ordinary append leaves free. It orders nothing.
+    reserve: AtomicU64,
     requests: Mutex<Requests>,
     /// Those who wait for an answer.
     pub answers: Arc<Waiters>,
@@ -55,6 +58,7 @@ impl Space {
     pub fn new(progress: &Progress, prepared: Lsn, keeper_bell: &Arc<Event>) -> Space {
         Space {
             prepared: AtomicLsn::new(prepared),
+            reserve: AtomicU64::new(0),
             requests: Mutex::default(),
             answers: progress.new_queue(),
             keeper_bell: keeper_bell.clone(),
@@ -64,6 +68,16 @@ impl Space {
     #[inline]
     pub fn prepared(&self) -> Lsn {
         self.prepared.get()
+    }
+
+    #[inline]
+    pub fn reserve(&self) -> u64 {
+        self.reserve.load(Relaxed)
+    }
+
+    /// The keeper prepares it when it next runs.
+    pub fn set_reserve(&self, bytes: u64) {
+        self.reserve.store(bytes, Relaxed);
     }
 
     /// Asks for segments up to `need`.

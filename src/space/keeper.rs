@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::demand::{Demand, Shortage, Space};
 use super::files::Files;
-use super::spares::{Remover, reserve};
+use super::spares::{Remover, most_spares};
 use super::supply::{Fill, Supply};
 use crate::custody::{Custody, FILES_PER_CHECK};
 use crate::error::Result;
@@ -36,7 +36,7 @@ pub struct Keeper {
     files: Arc<Files>,
     supply: Supply,
     remover: Remover,
-    /// How many segments to keep prepared past the one being appended to.
+    /// How many segments to keep prepared past the one being appended to, and the reserve.
     ahead: u64,
     /// Where the appends had got to, and the count of flushes, at the last preparation.
     last: (Lsn, u64),
@@ -88,14 +88,14 @@ impl Keeper {
     fn prepare(&mut self, demand: Demand) -> Result<Option<Shortage>> {
         let control = self.retention.control();
         let layout = control.layout;
-        let current = layout.segment_of(self.progress.head());
+        let current = layout.segment_of(self.progress.head().plus(self.space.reserve()));
         let needed = layout.segment_before(demand.need).max(current);
         let (mut highest, mut shortage) = (control.highest, None);
         let is_short = self.supply.usable_end() < control.prepared_end();
         if is_short || highest <= needed.plus(self.ahead / 2) {
             let fill = self.adapt(&layout, demand);
             let wanted = needed.max(current.plus(self.ahead));
-            let keep = current.plus(reserve(&layout));
+            let keep = current.plus(most_spares(&layout));
             let mut give_way = giving_way(&self.progress, &self.space, demand);
             let prepared = self.supply.prepare(wanted, keep, fill, &mut give_way)?;
             (highest, shortage) = (prepared.highest, prepared.shortage);
@@ -121,13 +121,14 @@ impl Keeper {
 
     /// Sets how far to prepare ahead, and chooses how, from the load since the last time.
     fn adapt(&mut self, layout: &Layout, demand: Demand) -> Fill {
-        let now = (self.progress.head().max(demand.need), self.progress.counters.flushes.count());
+        let need = demand.need.minus(self.space.reserve());
+        let now = (self.progress.head().max(need), self.progress.counters.flushes.count());
         let (bytes, flushes) = (now.0.since(self.last.0), now.1 - self.last.1);
         self.last = now;
         let is_bulk = bytes > flushes * BULK_FLUSH;
         self.ahead = match (is_bulk, demand.is_awaited) {
-            (true, _) => reserve(layout),
-            (false, true) => (self.ahead * 2).min(reserve(layout)),
+            (true, _) => most_spares(layout),
+            (false, true) => (self.ahead * 2).min(most_spares(layout)),
             (false, false) => (self.ahead - 1).max(1),
         };
         if bytes > flushes * LARGE_FLUSH { Fill::Allocate } else { Fill::Zeros }

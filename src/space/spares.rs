@@ -37,6 +37,8 @@ struct Stock {
     unerased: BTreeSet<SegmentNo>,
     /// How many may stay.
     allowed: u64,
+    /// No file from here up has been a spare.
+    in_use: SegmentNo,
 }
 
 impl Stock {
@@ -46,23 +48,32 @@ impl Stock {
 }
 
 /// The most segments to prepare ahead of need, and also the most spares to keep.
-pub fn reserve(layout: &Layout) -> u64 {
+pub fn most_spares(layout: &Layout) -> u64 {
     ((128 << 20) / layout.segment_size).clamp(1, 8)
 }
 
 impl Spares {
     pub fn new(host: &Host, files: &Arc<Segments>, erases: bool) -> Arc<Spares> {
         let (numbers, unerased) = Default::default();
-        let stock = Mutex::new(Stock { numbers, unerased, allowed: u64::MAX });
+        let stock =
+            Mutex::new(Stock { numbers, unerased, allowed: u64::MAX, in_use: SegmentNo::FIRST });
         Arc::new(Spares { files: files.clone(), erases, stock, removal: Baton::new(host, ()) })
     }
 
-    pub fn add(&self, numbers: impl Iterator<Item = SegmentNo>) {
+    /// Adds files that lie below `in_use`, where those in use now begin.
+    pub fn add(&self, numbers: impl Iterator<Item = SegmentNo>, in_use: SegmentNo) {
         let mut stock = self.stock.lock();
+        stock.in_use = in_use;
         for number in numbers {
             stock.numbers.insert(number);
             stock.unerased.extend(self.erases.then_some(number));
         }
+    }
+
+    /// How many there are, and the first file that is in use.
+    pub fn count(&self) -> (u64, SegmentNo) {
+        let stock = self.stock.lock();
+        (stock.numbers.len() as u64, stock.in_use)
     }
 
     /// Takes the oldest out of the queue, erased if it has to be. With `None`, no spare takes up any
@@ -100,7 +111,7 @@ impl Spares {
 
     /// Sets how many files `max_size` leaves room for, beside those in use.
     pub fn limit_to(&self, room: u64) {
-        self.stock.lock().allowed = room.min(reserve(&self.files.layout));
+        self.stock.lock().allowed = room.min(most_spares(&self.files.layout));
     }
 
     /// Whether [`take`](Self::take) might have to wait.

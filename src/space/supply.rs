@@ -15,7 +15,7 @@ use crate::format::features::Features;
 use crate::format::segment::{SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
 use crate::stats::Counters;
-use crate::store::{Handle, Listing, Segments};
+use crate::store::{Handle, Listing, Segments, Source};
 use crate::vfs::{AlignedBuf, OpenMode, SyncKind, is_out_of_descriptors};
 
 /// How many zeros go into one write, and into a small one. No block is larger than that.
@@ -37,6 +37,7 @@ pub type GiveWay<'a> = &'a mut dyn FnMut() -> bool;
 
 pub struct Supply {
     segments: Arc<Segments>,
+    source: Arc<Source>,
     counters: Arc<Counters>,
     spares: Arc<Spares>,
     /// Files from here up are in use.
@@ -60,23 +61,25 @@ pub struct Prepared {
 impl Supply {
     /// Takes stock, once `control` is durable. Removes what a crash left half prepared.
     pub fn new(
-        segments: Arc<Segments>,
+        source: &Arc<Source>,
         spares: Arc<Spares>,
         counters: Arc<Counters>,
         (control, listing): (&Control, &Listing),
         max_files: u64,
     ) -> Result<Supply> {
+        let segments = source.files.clone();
         let past_end = listing.segments.range(control.layout.segment_of(control.mark)..);
         spares.erase_past(control.mark, past_end.copied())?;
         for leftover in listing.segments.range(control.highest.next()..) {
             segments.dir.remove(&leftover.file_name())?;
         }
         let (in_use, highest) = (control.oldest(), control.highest);
-        spares.add(listing.segments.range(..in_use).copied());
+        spares.add(listing.segments.range(..in_use).copied(), in_use);
         let inherited = control.layout.segment_of(control.mark).through(highest).collect();
         let (named, features) = (highest, control.features.for_segment());
         Ok(Supply {
             segments,
+            source: source.clone(),
             counters,
             spares,
             in_use,
@@ -95,8 +98,9 @@ impl Supply {
 
     /// Turns the segments below `oldest`, which the control file has let go of, into spares.
     pub fn retire_below(&mut self, oldest: SegmentNo) {
-        self.spares.add(self.in_use.through(oldest).filter(|&number| number < oldest));
-        self.in_use = self.in_use.max(oldest);
+        let in_use = self.in_use.max(oldest);
+        self.spares.add(self.in_use.through(oldest).filter(|&number| number < oldest), in_use);
+        self.in_use = in_use;
     }
 
     /// Tells the spares how many of them may stay.
@@ -210,7 +214,8 @@ impl Supply {
     }
 
     /// Renames a spare to `number`, and tells whether it did. A spare that somebody has removed,
-    /// resized, linked or opened to more readers is deleted instead. That is no damage, since the log needs nothing in it.
+    /// resized, linked or opened to more readers, or that is still being read, is deleted instead. That is
+    /// no damage, since the log needs nothing in it.
     fn recycle(&self, spare: SegmentNo, number: SegmentNo) -> Result<bool> {
         let Segments { dir, layout, .. } = &*self.segments;
         let is_whole = match self.segments.open(spare, OpenMode::READ) {
@@ -218,7 +223,10 @@ impl Supply {
             Err(error) if error.kind() == ErrorKind::Damaged => false,
             Err(error) => return Err(error),
         };
-        if is_whole && !dir.is_unfit_for_reuse(&spare.file_name()) {
+        if is_whole
+            && !self.source.is_being_cached(spare)
+            && !dir.is_unfit_for_reuse(&spare.file_name())
+        {
             return dir.rename(&spare.file_name(), &number.file_name()).map(|()| true);
         }
         dir.remove(&spare.file_name()).map(|()| false)

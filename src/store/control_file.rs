@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::format::control::{COPY_OFFSETS, Control};
+use crate::format::control::{COPY_OFFSETS, Control, FILE_SIZE};
 use crate::format::{CHECKSUMMED_SIZE, Flaw};
 use crate::vfs::{Dir, File, Identity, OpenMode, SyncKind, transfer};
 
@@ -38,7 +38,7 @@ struct Copies {
 /// Writes a whole control file under the name `draft`.
 pub fn write_draft(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
     // Written in full, so that no later update needs space.
-    let mut bytes = vec![0; COPY_OFFSETS[1] as usize + CHECKSUMMED_SIZE];
+    let mut bytes = vec![0; FILE_SIZE as usize];
     for (sequence, offset) in (1..).zip(COPY_OFFSETS) {
         bytes[offset as usize..][..CHECKSUMMED_SIZE].copy_from_slice(&control.encode(sequence));
     }

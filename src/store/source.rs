@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -15,7 +15,7 @@ use crate::format::CHECKSUMMED_SIZE;
 use crate::format::features::{Features, Required};
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
-use crate::vfs::{AlignedBuf, Blocks, Dir, OpenMode, transfer};
+use crate::vfs::{AlignedBuf, Blocks, Dir, File, OpenMode, transfer};
 
 /// How many files stay open for direct reads, and how many for buffered ones.
 const OPEN_DIRECT: usize = 8;
@@ -47,6 +47,8 @@ struct Cache {
     handles: VecDeque<Handle>,
     /// No file below this is kept open.
     oldest: Option<SegmentNo>,
+    /// The buffered handles beside a direct writer, also those that only a reader still has.
+    buffered: Vec<(SegmentNo, Weak<dyn File>)>,
 }
 
 impl Source {
@@ -182,6 +184,16 @@ impl Source {
         true
     }
 
+    /// Has the page cache start to fetch what `range` has of its first segment. It lies below the files'
+    /// `cacheable_end`.
+    pub fn will_read(&self, range: Range<Lsn>) {
+        let (layout, number) = (self.files.layout, self.files.layout.segment_of(range.start));
+        if let Ok(handle) = self.handle(number, false) {
+            let len = range.end.min(layout.end_of(number)).since(range.start);
+            handle.file.will_read(layout.file_offset(range.start), len);
+        }
+    }
+
     /// Like [`read`](Self::read), with zeros in place of whatever lies past `end`.
     pub fn read_until(&self, from: Lsn, buf: &mut [u8], end: Lsn) -> Result<()> {
         let kept = end.since(from).min(buf.len() as u64) as usize;
@@ -244,10 +256,40 @@ impl Source {
         if let Some(handle) = self.cache.lock().handles.iter().find(fits) {
             return Ok(handle.clone());
         }
-        let (handle, _) =
-            self.check(self.files.open_as(number, OpenMode { direct, ..OpenMode::READ })?)?;
+        let handle = self.files.open_as(number, OpenMode { direct, ..OpenMode::READ })?;
+        if !direct && self.files.is_direct() {
+            self.note_buffered(&handle)?;
+        }
+        let (handle, _) = self.check(handle)?;
         self.change_cache(|cache| cache.handles.push_back(handle.clone()));
         Ok(handle)
+    }
+
+    /// Before a handle's first read, so that its file is not reused while it is open. Otherwise:
+    ///
+    /// ```text
+    /// reader: starts to read a segment into the page cache
+    /// keeper: recycles it, and writes it direct
+    /// reader: leaves the old bytes in the cache, where a later open that is not direct finds them
+    /// ```
+    fn note_buffered(&self, handle: &Handle) -> Result<()> {
+        let mut cache = self.cache.lock();
+        if let Some(oldest) = cache.oldest.filter(|&oldest| handle.number < oldest) {
+            let [lsn, first] = [handle.number, oldest].map(|it| self.files.layout.start_of(it));
+            return Err(Error::trimmed(lsn, first));
+        }
+        cache.buffered.retain(|(_, file)| file.strong_count() > 0);
+        cache.buffered.push((handle.number, Arc::downgrade(&handle.file)));
+        Ok(())
+    }
+
+    /// Whether a read through the page cache is still at work in a file that has been let go of.
+    pub fn is_being_cached(&self, spare: SegmentNo) -> bool {
+        self.cache
+            .lock()
+            .buffered
+            .iter()
+            .any(|(number, file)| *number == spare && file.strong_count() > 0)
     }
 
     pub fn close_files(&self) {

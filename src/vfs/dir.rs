@@ -139,9 +139,9 @@ impl Dir {
         Ok(self)
     }
 
-    /// Another directory on the same file system.
+    /// Another directory on the same file system, whose files get the same permissions.
     pub(crate) fn sibling(&self, path: &Path) -> Dir {
-        Dir::new(self.vfs.clone(), path)
+        Dir { permissions: self.permissions, ..Dir::new(self.vfs.clone(), path) }
     }
 
     /// A directory within this one, reached through its handle.

@@ -128,6 +128,12 @@ pub trait File: Send + Sync {
     fn own_blocks(&self) -> io::Result<()> {
         Ok(())
     }
+
+    /// A hint that these bytes will soon be read through the page cache. It should not wait for them.
+    /// By default it does nothing.
+    fn will_read(&self, offset: u64, len: u64) {
+        let _ = (offset, len);
+    }
 }
 
 /// Which file or directory something is. See [`Vfs::identify`].

@@ -1,10 +1,12 @@
 //! Logs with known content, ways to harm them, and checks of their copies.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
+use std::{env, fs};
 
+use pagewal::sim::SimDisk;
+use pagewal::vfs::Vfs;
 use pagewal::{Lsn, Wal};
 use tempfile::TempDir;
 
@@ -58,6 +60,35 @@ pub fn assert_holds(dir: impl AsRef<Path>, expected: &[Entry]) {
     wal.commit(&payload(0, SEGMENT)).unwrap();
     drop(wal);
     assert_eq!(pagewal::inspect::verify(&dir).unwrap().records, expected.len() as u64 + 1);
+}
+
+pub fn golden(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("tests").join("golden").join(name)
+}
+
+pub fn copy_golden(name: &str) -> TempDir {
+    let dir = temp_dir();
+    for file in fs::read_dir(golden(name)).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
+    }
+    dir
+}
+
+/// Unless it is there already, stores the directory that `write` makes and names as a golden log, or in
+/// `PAGEWAL_GOLDEN_DIR`.
+pub fn write_golden(name: &str, seed: u64, write: impl FnOnce(&SimDisk) -> &'static str) {
+    let to =
+        env::var_os("PAGEWAL_GOLDEN_DIR").map_or(golden(name), |root| Path::new(&root).join(name));
+    if to.exists() {
+        return;
+    }
+    let disk = SimDisk::new(seed);
+    let from = Path::new(write(&disk));
+    fs::create_dir_all(&to).unwrap();
+    for name in disk.list(from).unwrap().into_iter().filter(|name| name != "lock") {
+        fs::write(to.join(&name), disk.read_file(from.join(&name)).unwrap()).unwrap();
+    }
+    assert!(pagewal::inspect::verify(&to).unwrap().records > 0);
 }
 
 pub fn segment_path(dir: impl AsRef<Path>, number: u64) -> PathBuf {

@@ -2,7 +2,7 @@
 //!
 //! - [`tap`] is the one file system that wraps another. [`spy`] and [`gate`] build on it.
 //! - The oracle says what a log owes. [`model`] is for a test that makes every call itself, and
-//!   [`ledger`] for one that only hears from a writer in another process.
+//!   [`ledger`] for one that only hears from a writer in another process. [`streams`] is that of streams.
 //! - [`support`], [`keys`] and [`fixtures`] have directories, payloads, checks, keys and logs with known content.
 
 pub mod fixtures;
@@ -11,5 +11,6 @@ pub mod keys;
 pub mod ledger;
 pub mod model;
 pub mod spy;
+pub mod streams;
 pub mod support;
 pub mod tap;

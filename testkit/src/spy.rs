@@ -101,6 +101,7 @@ impl Spy {
                 (Op::Write(self::Write { mode, offset, slices }), Some((mode, Refusal::AtWrite)))
             }
             Sync(kind) => (Op::Sync(kind), None),
+            WillRead(_) => return Ok(()),
             List => (Op::Other("list"), None),
             CreateDir => (Op::Other("create_dir"), None),
             Rename => (Op::Other("rename"), None),

@@ -33,6 +33,8 @@ pub enum Call<'a> {
         bufs: &'a [IoSlice<'a>],
         most: &'a mut usize,
     },
+    /// It cannot be refused.
+    WillRead(u64),
     Size,
     Allocate,
     Sync(SyncKind),
@@ -148,6 +150,11 @@ impl File for TappedFile {
             IoSlice::new(&buf[..len])
         });
         self.file.write_at(&cut.filter(|buf| !buf.is_empty()).collect::<Vec<_>>(), offset)
+    }
+
+    fn will_read(&self, offset: u64, len: u64) {
+        let _ = (self.hook)(&self.path, Call::WillRead(len));
+        self.file.will_read(offset, len);
     }
 
     fn size(&self) -> io::Result<u64> {

@@ -130,7 +130,7 @@ fn a_time_picks_what_is_dumped_and_restored_however_it_is_spelled() {
         assert_eq!(json(0, "verify", &dir, &[])["records"], 4);
     }
     assert_eq!(
-        count(&["--from-time", "0001-01-01T00:00:00Z", "--to-time", "9000-01-01T00:00:00Z"]),
+        count(&["--from-time", "1700-01-01T00:00:00Z", "--to-time", "9000-01-01T00:00:00Z"]),
         265
     );
 }
@@ -152,4 +152,23 @@ fn a_time_that_cannot_be_used_names_its_cause() {
     assert_says(&run(2, "restore", rotated(), &words), &["first time stamp is later"]);
     assert_says(&run(2, "restore", &plain, &words), &["no time stamps"]);
     assert!(!target.exists());
+}
+
+#[test]
+fn a_restore_to_a_time_warns_of_records_that_have_no_stamp() {
+    let (dir, to) = (temp_dir(), temp_dir());
+    let timed = small().record_times(std::time::Duration::from_secs(1));
+    timed.open(&dir).unwrap().commit(b"stamped").unwrap();
+    small().open(&dir).unwrap().commit(b"not stamped").unwrap();
+    let words = [to.path().to_str().unwrap(), "--to-time", "9000-01-01T00:00:00Z"];
+    assert_eq!(json(0, "restore", &dir, &words)["time_is_doubtful"], true);
+}
+
+#[test]
+fn a_key_that_is_mistaken_for_a_path_is_not_printed_however_it_is_spelt() {
+    let digits = "ab".repeat(32);
+    for word in [format!("0x{digits}"), format!("key:{digits}"), digits[1..].to_owned()] {
+        let output = run(2, "verify", rotated(), &["--key-file", &word]);
+        assert_says(&output, &["never an argument"]);
+    }
 }

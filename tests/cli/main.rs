@@ -3,6 +3,7 @@
 mod changing;
 mod keys_and_times;
 mod reading;
+mod streams;
 mod surroundings;
 mod test_sync;
 

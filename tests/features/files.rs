@@ -85,3 +85,19 @@ fn every_later_file_and_copy_takes_the_mode_of_the_control_file() {
         }
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn copies_have_the_mode_on_a_file_system_that_cannot_tell_a_files_own() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (dir, backup) = (temp_dir(), temp_dir());
+    let plain = testkit::tap::Tap::new(|_, _| Ok(()));
+    let wal = small().vfs(plain).file_mode(0o600).open(&dir).unwrap();
+    wal.commit(b"record").unwrap();
+    wal.backup(&backup).unwrap();
+    let archive = testkit::fixtures::archive_of(&wal);
+    for file in [&backup, &archive].into_iter().flat_map(|dir| dir.path().read_dir().unwrap()) {
+        assert_eq!(file.unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}

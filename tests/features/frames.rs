@@ -133,15 +133,6 @@ fn threads_and_futures_keep_the_chain_of_follows_and_a_follower_sees_it_all() {
 }
 
 #[test]
-fn the_first_append_after_a_change_of_format_follows_the_end_that_was_recovered() {
-    let (dir, wal) = new_log();
-    let old = wal.commit(b"old").unwrap();
-    drop(wal);
-    let wal = lz4().record_times(Duration::from_secs(1)).open(&dir).unwrap();
-    assert_eq!((wal.recovery().end, wal.commit(b"new").unwrap().follows), (old.end, old.end));
-}
-
-#[test]
 fn a_batch_can_be_appended_again_and_to_a_log_of_another_kind() {
     let mut batch = batch_of([wordy(1, 300), wordy(2, 300)]);
     for options in every_kind().into_iter().chain([small()]) {

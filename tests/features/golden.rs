@@ -4,13 +4,11 @@
 //! `cargo test --all-features --test features -- --ignored absent_golden_logs` writes those that are
 //! missing, there or in `PAGEWAL_GOLDEN_DIR`.
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{env, fs};
 
 use pagewal::sim::SimDisk;
-use pagewal::vfs::Vfs;
 use pagewal::{Compression, Options, Wal, inspect, offline};
+use testkit::fixtures::{copy_golden, golden, write_golden};
 use testkit::keys::keys;
 
 use crate::support::*;
@@ -112,30 +110,21 @@ fn write_archive(disk: &SimDisk) -> &'static str {
     "archive"
 }
 
-fn committed() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join("golden")
-}
-
 #[test]
 #[ignore = "writes into the source tree"]
 fn absent_golden_logs_are_written() {
-    let root = env::var_os("PAGEWAL_GOLDEN_DIR").map_or_else(committed, PathBuf::from);
-    for (seed, golden) in (0..).zip(ALL).filter(|(_, golden)| !root.join(golden.name).exists()) {
-        let (disk, to) = (SimDisk::new(seed), root.join(golden.name));
-        disk.set_time(SystemTime::UNIX_EPOCH + NOON);
-        let from = Path::new((golden.write)(&disk));
-        fs::create_dir_all(&to).unwrap();
-        for name in disk.list(from).unwrap().into_iter().filter(|name| name != "lock") {
-            fs::write(to.join(&name), disk.read_file(from.join(&name)).unwrap()).unwrap();
-        }
-        assert!(inspect::verify(&to).unwrap().records > 0);
+    for (seed, golden) in (0..).zip(ALL) {
+        write_golden(golden.name, seed, |disk| {
+            disk.set_time(SystemTime::UNIX_EPOCH + NOON);
+            (golden.write)(disk)
+        });
     }
 }
 
 #[test]
 fn each_golden_log_opens_whole_and_takes_more() {
     for Golden { name, features, key_ids, rounds, note, .. } in ALL {
-        let (source, dir) = (committed().join(name), temp_dir());
+        let (source, mut dir) = (golden(name), temp_dir());
         let log = inspect::open(&source).unwrap();
         assert_eq!((&*log.features(), &*log.key_ids()), (features, key_ids), "{name}");
         let noon = SystemTime::UNIX_EPOCH + NOON;
@@ -146,9 +135,7 @@ fn each_golden_log_opens_whole_and_takes_more() {
         if log.status() == inspect::Status::Archive {
             offline::restore(&source, &dir, None).unwrap();
         } else {
-            for file in fs::read_dir(&source).unwrap().map(Result::unwrap) {
-                fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
-            }
+            dir = copy_golden(name);
         }
         let options = if key_ids.is_empty() { small() } else { small().encryption(keys(key_ids)) };
         let wal = options.open(&dir).unwrap();

@@ -154,3 +154,35 @@ fn an_encrypted_archive_is_restored_to_a_time_without_a_key() {
     offline::restore(&archive, &restored, Some(end)).unwrap();
     assert_replays(&sealed(&[1]).open(&restored).unwrap(), &[b"insert a row"]);
 }
+
+#[test]
+fn an_archive_and_a_backup_have_a_stamp_behind_their_last_record() {
+    let disk = SimDisk::new(0);
+    let wal = timed(&disk).open("log").unwrap();
+    let mut finished = wal.finished_segments(wal.first_lsn()).unwrap();
+    let commit_two = || [b"1", b"2"].map(|record| wal.commit(record).unwrap().end)[1];
+    let archived = commit_two();
+    wal.switch_segment().unwrap();
+    finished.next_segment().unwrap().unwrap().copy_to("archive").unwrap();
+    let backed_up = commit_two();
+    wal.backup("backup").unwrap();
+    for (path, end) in [("archive", archived), ("backup", backed_up)] {
+        let copy = inspect::open(Dir::on(disk.clone(), path)).unwrap();
+        assert!(copy.lsn_at(disk.time() + HOUR).unwrap().lsn >= end, "{path}");
+    }
+}
+
+#[test]
+fn the_first_append_follows_what_opening_has_added() {
+    let disk = SimDisk::new(0);
+    let options = || small().vfs(disk.clone()).pad_flushes(true).flush_interval(STEP);
+    options().open("log").unwrap().commit(b"plain").unwrap();
+    let keyed = |ids| options().encryption(testkit::keys::keys(ids)).encrypt_existing(true);
+    for options in [options().record_times(STEP), keyed(&[1]), keyed(&[1, 2])] {
+        let wal = options.open("log").unwrap();
+        let opened_at = wal.end_lsn();
+        disk.advance(HOUR);
+        assert!(wal.recovery().end < opened_at && wal.end_lsn() == opened_at);
+        assert_eq!(wal.commit(b"first").unwrap().follows, opened_at);
+    }
+}

@@ -23,6 +23,7 @@ mod overlapping;
 mod random_reads;
 mod reading;
 mod retention;
+mod room;
 mod sharing;
 mod sync_methods;
 mod types;

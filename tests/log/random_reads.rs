@@ -192,3 +192,30 @@ fn readers_that_appends_keep_overtaking_get_the_right_bytes() {
         }
     });
 }
+
+#[test]
+fn sparse_records_are_announced_once_a_read_has_had_to_wait() {
+    let (dir, announced) = (temp_dir(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let noted = announced.clone();
+    let slow = testkit::tap::Tap::new(move |_, call| {
+        match call {
+            testkit::tap::Call::Read { .. } => {
+                std::thread::sleep(std::time::Duration::from_millis(1))
+            }
+            testkit::tap::Call::WillRead(len) => noted.lock().unwrap().push(len),
+            _ => {}
+        }
+        Ok(())
+    });
+    let wal = small().vfs(slow).open(&dir).unwrap();
+    let append = |seed| {
+        wal.append(&payload(0, 40 * KIB)).unwrap();
+        wal.append(&payload(seed, 100)).unwrap().lsn
+    };
+    let lsns = Vec::from_iter((0..10).map(append));
+    wal.commit(&payload(0, 2 * SEGMENT)).unwrap();
+    let mut visited = 0;
+    wal.read_many(&lsns, |index, data| visited += u32::from(data == payload(index as u64, 100)))
+        .unwrap();
+    assert_eq!((visited, &*announced.lock().unwrap()), (10, &vec![124; 9]));
+}

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pagewal::{Appended, Batch, Error, ErrorKind, Lsn, Options, Reader, Stats, Wal};
+use pagewal::{Appended, Batch, Error, ErrorKind, Lsn, Options, Reader, Stats, Wal, streams};
 
 use crate::support::*;
 
@@ -12,6 +12,7 @@ fn the_public_types_can_cross_threads() {
     fn sendable<T: Send + 'static>() {}
     fn error<T: std::error::Error + Clone + Send + Sync + 'static>() {}
     shareable::<(Wal, Options, Batch, Appended, Lsn, Stats)>();
+    shareable::<(streams::Streams, streams::Change, streams::Entries, streams::Follower)>();
     sendable::<Reader>();
     error::<Error>();
 }

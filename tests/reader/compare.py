@@ -16,7 +16,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pagewal_reader import DamageError, Log, ReadError, Record, WrongKeyError
+from pagewal_reader import (
+    DamageError,
+    Log,
+    ReadError,
+    Record,
+    Stream,
+    Streams,
+    WrongKeyError,
+)
 from pagewal_reader.features import Feature
 from pagewal_reader.records import HEADER_SIZE
 
@@ -31,6 +39,7 @@ FEATURE_NAMES = {
     Feature.ZSTD: "zstd",
     Feature.ENCRYPTION: "encryption",
     Feature.TIMES: "times",
+    Feature.STREAMS: "streams",
 }
 EXIT_WRONG_KEY, EXIT_DAMAGE = 2, 3
 
@@ -132,6 +141,61 @@ def compare_verdict(log: Log, records: Sequence[Record], verdict: Any) -> None:
     expect_fields("verify", ours, verdict)
 
 
+def shown(data: bytes) -> dict[str, object]:
+    return {"size": len(data), "hex": data.hex()}
+
+
+def compare_stream(stream_id: int, stream: Stream, dump: str) -> None:
+    rows: list[object] = [
+        {"key": shown(key), "value": shown(value)}
+        for key, value in sorted(stream.values.items())
+    ]
+    for index, entry in enumerate(stream.entries, stream.first):
+        rows.append({"index": index, **shown(entry.data or b"")})
+    dumped = map(json.loads, dump.splitlines())
+    for line, (ours, theirs) in enumerate(zip_longest(rows, dumped)):
+        expect(f"line {line} of stream {stream_id}", ours, theirs)
+
+
+def compare_streams(
+    command: Command, directory: Path, keys: Mapping[int, bytes]
+) -> Streams:
+    streams = Streams(Log(directory, keys))
+    index = streams.index()
+    for save in streams.saves:
+        expect(f"the result of the save at {save.start:#x}", streams.index(save), index)
+    listed = []
+    for stream_id, stream in sorted(index.streams.items()):
+        listed.append(
+            {
+                "id": stream_id,
+                "first": stream.first,
+                "end": stream.end,
+                "entry_bytes": sum(len(entry.data or b"") for entry in stream.entries),
+                "values": len(stream.values),
+            }
+        )
+    ours = {"streams": listed, "incomplete_streams": sorted(index.incomplete)}
+    expect_fields("info", ours, json.loads(command.run(["info", directory], keys)))
+    dump: list[str | Path] = ["dump", directory, "--format", "hex", "--stream"]
+    for stream_id, stream in index.streams.items():
+        compare_stream(stream_id, stream, command.run([*dump, str(stream_id)], keys))
+    return streams
+
+
+def check_streams(command: Command, directory: Path, keys: Mapping[int, bytes]) -> str:
+    """Compare the streams, and again as a copy loses its saves one by one."""
+    streams = compare_streams(command, directory, keys)
+    if keys and streams.saves:  # The command never shows a sealed hint.
+        expect("a hint that names a whole save", streams.hinted() is not None, True)
+    copy = command.scratch / "cut"
+    shutil.copytree(directory, copy, copy_function=shutil.copyfile)
+    for save in reversed(streams.saves):
+        command.run(["truncate", copy, hex(save.end.batch_start), "--yes"], keys)
+        compare_streams(command, copy, keys)
+    return f"{len(streams.index().streams)} streams (whole saves: {len(streams.saves)})"
+
+
 def expect_failure(
     error: type[ReadError], cause: str, directory: Path, keys: Mapping[int, bytes]
 ) -> None:
@@ -213,8 +277,10 @@ def compare(command: Command, directory: Path) -> str:
     if keys:
         check_wrong_keys(command, directory, keys)
         noticed.append("wrong keys")
-    agreed = f"{len(records)} records to {log.layout.end:#x} agree"
-    return f"{agreed}; noticed {', '.join(noticed)}"
+    agreed = f"{len(records)} records to {log.layout.end:#x}"
+    if Feature.STREAMS in log.layout.features.required:
+        agreed += f" and {check_streams(command, directory, keys)}"
+    return f"{agreed} agree; noticed {', '.join(noticed)}"
 
 
 def main() -> int:

@@ -251,4 +251,40 @@ REMOVALS = [
         "if needs_fresh_segment {",
         "if false {",
     ),
+    # Streams.
+    Removal(
+        "streams-flush-before-a-checkpoint",
+        "streams/reclaimer.rs",
+        "flusher.flush_now(progress.head())?;",
+    ),
+    Removal(
+        "streams-keeping-the-last-save",
+        "streams/reclaimer.rs",
+        "floor.min(self.last_save)",
+        "floor",
+    ),
+    Removal(
+        "streams-copy-of-a-cut-entry",
+        "streams/gate.rs",
+        "if !locked.of(id).slot.stream.as_ref().is_some_and(is_current) {",
+        "if !locked.of(id).slot.stream.as_ref().is_some_and(is_current) && false {",
+    ),
+    Removal(
+        "streams-steps-within-a-save",
+        "streams/replay.rs",
+        "|&as_of| location.lsn >= as_of",
+        "|_| false",
+    ),
+    Removal(
+        "streams-room-to-empty",
+        "streams/reserve.rs",
+        "shares[claim as usize..]",
+        "shares[4..]",
+    ),
+    Removal(
+        "streams-reuse-beside-a-reader",
+        "space/supply.rs",
+        "!self.source.is_being_cached(spare)",
+        "(!self.source.is_being_cached(spare) || true)",
+    ),
 ]

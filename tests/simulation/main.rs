@@ -36,6 +36,7 @@ mod operations;
 mod overlapping;
 mod runner;
 mod setup;
+mod streams;
 mod tally;
 mod upgrades;
 mod world;

@@ -111,7 +111,7 @@ impl World<'_> {
         Ok(())
     }
 
-    fn plan(&mut self, calls: u64) {
+    pub fn plan(&mut self, calls: u64) {
         let strikes = (0..self.rng.u8(..3)).map(|_| Strike::random(&mut self.rng, calls));
         self.faults.state().plan.extend(strikes);
     }

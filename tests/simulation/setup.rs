@@ -11,7 +11,7 @@ use crate::features::Features;
 use crate::model::HEADER;
 
 pub const KIB: u64 = 1 << 10;
-const CONTROL_FILE: u64 = 68 * KIB;
+pub const CONTROL_FILE: u64 = 68 * KIB;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {

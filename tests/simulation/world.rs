@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use pagewal::sim::{Fault, SimDisk};
-use pagewal::{Error, ErrorKind, Flush, Lsn, Reader, Wal};
+use pagewal::{Error, ErrorKind, Flush, Lsn, Options, Reader, Wal};
 
 use crate::copies::Copy;
 use crate::faults::{Faults, Harm};
@@ -33,6 +33,7 @@ pub struct World<'a> {
     pub linked: Linked,
     pub replica: Option<Replica>,
     pub keychain: Keychain,
+    has_failed_to_open: bool,
 }
 
 impl<'a> World<'a> {
@@ -64,6 +65,7 @@ impl<'a> World<'a> {
             linked: Linked::new(),
             replica: None,
             keychain: Keychain::default(),
+            has_failed_to_open: false,
         }
     }
 
@@ -136,10 +138,14 @@ impl<'a> World<'a> {
 
     /// Opens the log with the current setup, and nothing else.
     pub fn open_unchecked(&mut self) -> pagewal::Result<Wal> {
+        self.open_with(|options, dir| options.open(dir))
+    }
+
+    pub fn open_with<T>(&mut self, open: impl FnOnce(Options, &str) -> T) -> T {
         self.faults.note(|| format!("open {:?}", self.setup));
         self.faults.state().harm = Harm::None;
         self.faults.state().needs_direct = self.setup.needs_direct(true);
-        let opened = self.options().open(self.shape.dir);
+        let opened = open(self.options(), self.shape.dir);
         self.faults.state().needs_direct = self.setup.needs_direct(false);
         opened
     }
@@ -152,7 +158,7 @@ impl<'a> World<'a> {
         }
         // A crash in a call whose failure does not matter lets open return, but to nobody.
         let Some(wal) = self.outcome(opened)?.filter(|_| !self.disk.is_down()) else {
-            self.model.closed = false;
+            (self.model.closed, self.has_failed_to_open) = (false, true);
             self.tally
                 .add(if self.disk.is_down() { "crashes in recovery" } else { "failed opens" }, 1);
             return Ok(None);
@@ -185,25 +191,42 @@ impl<'a> World<'a> {
         ensure!(6, self.harm() < Harm::Fatal, "open succeeded after a failed write or sync");
         let cache_lost = std::mem::take(&mut self.faults.state().cache_lost);
         let durable = self.model.durable;
-        let discarded = self.model.recover(recovery, cache_lost)?;
+        let mut found = recovery.clone();
+        found.end = self.end_before_padding(wal);
+        let discarded = self.model.recover(&found, cache_lost)?;
         if let Some(replica) = &mut self.replica {
             let is_new = self.model.history != Some(wal.history());
-            replica.has_diverged |= is_new || replica.bookmark.end() > recovery.end;
+            replica.has_diverged |= is_new || replica.bookmark.end() > found.end;
         }
         self.model.recover_stored(wal)?;
         if self.model.doubtful.is_some() {
             self.read_recovered(wal, durable)?;
             self.model.doubtful = None;
         }
-        if self.followed > recovery.end {
+        if self.followed > found.end {
             // Under a weak method, or after a cut, a follower can be ahead.
-            self.followed = recovery.end;
+            self.followed = found.end;
         }
         self.tally.add("recoveries", 1);
         self.tally.add("records discarded", discarded as u64);
         self.tally.add("torn tails reported", (recovery.dropped_bytes > 0).into());
         self.tally.add("fallbacks to buffered I/O", wal.io_mode().fallback.is_some().into());
         Ok(())
+    }
+
+    /// An open that brings a feature pads the log from the end that it finds. If it then fails, the next
+    /// one recovers that padding, in the place of records that the model still has.
+    fn end_before_padding(&mut self, wal: &Wal) -> Lsn {
+        let (start, end) = (self.model.durable.max(wal.first_lsn()), wal.recovery().end);
+        if !(std::mem::take(&mut self.has_failed_to_open) && self.shape.features) {
+            return end;
+        }
+        let last = self.calmly(|_| {
+            let mut reader = wal.read_from(start).ok()?;
+            std::iter::from_fn(|| Some(reader.next_record().ok()??.end())).last()
+        });
+        let lost = self.model.records.range(last.unwrap_or(start)..).next();
+        lost.map_or(end, |(&lsn, _)| lsn.min(end))
     }
 
     fn read_recovered(&mut self, wal: &Wal, from: Lsn) -> Checked {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+use pagewal::streams::{Change, Entries};
 use pagewal::{ErrorKind, inspect, offline};
 
 use crate::child::in_own_process;
@@ -165,5 +166,28 @@ fn a_forked_child_process_does_not_get_the_memory_of_direct_writes() {
         thread::sleep(Duration::from_secs(1));
         let in_parent = mapped();
         assert_succeeds(fork(|| assert!(mapped() < in_parent - RING / 2)));
+    });
+}
+
+#[test]
+fn streams_in_a_forked_child_process_are_left_alone() {
+    in_own_process(|| {
+        let dir = temp_dir();
+        let mut streams = Some(small().open_streams(&dir).unwrap());
+        let (mut change, mut entries) = (Change::new(), Entries::new());
+        change.push(1, 0, b"entry");
+        streams.as_ref().unwrap().commit(&mut change).unwrap();
+        let mut follower = Some(streams.as_ref().unwrap().follow(1, 0).unwrap());
+        assert_succeeds(fork(|| {
+            let (streams, mut follower) = (streams.take().unwrap(), follower.take().unwrap());
+            assert_names_the_fork(streams.commit(&mut change));
+            assert_names_the_fork(streams.read(1, 0..1, 0, &mut entries));
+            assert_names_the_fork(streams.get(1, b""));
+            assert_names_the_fork(streams.follow(1, 0));
+            assert_names_the_fork(follower.read(0, &mut entries));
+            assert_names_the_fork(follower.wait(Duration::MAX));
+            assert_eq!((streams.ids(), streams.range(1), streams.heavy()), (vec![], None, vec![]));
+        }));
+        streams.unwrap().commit(&mut change).unwrap();
     });
 }

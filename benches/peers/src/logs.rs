@@ -120,7 +120,11 @@ impl Log for Pagewal {
 }
 
 pub fn raft_engine(dir: &Path, prefill: bool) -> Engine {
-    let config = raft_engine::Config {
+    Engine::open(raft_engine_config(dir, prefill)).expect("open")
+}
+
+pub fn raft_engine_config(dir: &Path, prefill: bool) -> raft_engine::Config {
+    raft_engine::Config {
         dir: dir.to_str().expect("path").to_owned(),
         batch_compression_threshold: ReadableSize(0),
         target_file_size: ReadableSize::mb(64),
@@ -129,8 +133,7 @@ pub fn raft_engine(dir: &Path, prefill: bool) -> Engine {
         enable_log_recycle: true,
         prefill_for_recycle: prefill,
         ..Default::default()
-    };
-    Engine::open(config).expect("open")
+    }
 }
 
 /// One key is overwritten, so that its index in memory stays as cheap as it can be.

@@ -25,6 +25,7 @@ mod raft_log;
 mod reads;
 mod recovery;
 mod rocks;
+mod streams;
 #[path = "../../log/text.rs"]
 mod text;
 
@@ -38,6 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         recovery::crash(dir, mebibytes);
     }
     raft::serve_if_asked(&args);
+    streams::serve_if_asked(&args);
     let rows = commits::small();
     if args.iter().any(|arg| arg == "--charts") {
         charts::draw_all(&rows)?;
@@ -49,6 +51,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     run("128 B replay, cold cache", recovery::replay);
     run("open after a kill", recovery::open_after_kill);
     raft::all();
+    streams::all();
     Ok(())
 }
 

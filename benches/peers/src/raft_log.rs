@@ -43,6 +43,24 @@ impl Chunks {
         Chunks(RaftLog::open(config.into()).expect("open").into())
     }
 
+    /// Adds entries with their indices, and perhaps drops those below `trim`.
+    pub fn change(
+        &self,
+        entries: impl Iterator<Item = (u64, Vec<u8>)>,
+        trim: Option<u64>,
+        is_durable: bool,
+    ) {
+        let change = |log: &mut RaftLog<Plain>| {
+            log.append(entries).expect("append");
+            trim.inspect(|index| _ = log.purge(index - 1).expect("purge"));
+        };
+        if is_durable { self.synced(change) } else { change(&mut self.0.lock().expect("lock")) }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.0.lock().expect("lock").log_state().last().map_or(1, |last| last + 1)
+    }
+
     /// Makes a change under the lock, and waits outside it until that is durable.
     fn synced(&self, change: impl FnOnce(&mut RaftLog<Plain>)) {
         let (answer, answered) = mpsc::sync_channel(1);

@@ -36,7 +36,7 @@ impl MessageExt for Entries {
     }
 }
 
-fn index_in(record: &[u8]) -> u64 {
+pub fn index_in(record: &[u8]) -> u64 {
     u64::from_le_bytes(*record.first_chunk().expect("an index"))
 }
 

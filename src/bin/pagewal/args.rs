@@ -11,6 +11,8 @@ use pagewal::sync::{Method, SyncMethod};
 
 use crate::time;
 
+/// The options of `dump` that go by the log, and so not by a stream.
+const BY_LOG: [&str; 5] = ["from", "to", "from_time", "to_time", "follow"];
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 misuse, 3 damage, 4 needs --yes.";
 
 /// Looks at, checks, copies and repairs pagewal logs, and measures a disk's sync methods
@@ -26,14 +28,16 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show a log's positions, features, checkpoint, slots and disk use
+    /// Show a log's positions, features, checkpoint, slots, disk use and streams
     Info {
         #[command(flatten)]
         log: Log,
+        #[command(flatten)]
+        keys: KeyFiles,
     },
-    /// Print a log's records, or statistics of them
+    /// Print a log's records or one of its streams, or statistics of them
     Dump(Dump),
-    /// Check every checksum, and tell a torn tail from damage
+    /// Check every checksum and the index of any streams, and tell a torn tail from damage
     Verify {
         #[command(flatten)]
         log: Log,
@@ -52,6 +56,8 @@ pub enum Command {
     Repair {
         #[command(flatten)]
         log: Log,
+        #[command(flatten)]
+        keys: KeyFiles,
         /// Go ahead
         #[arg(long)]
         yes: bool,
@@ -62,6 +68,8 @@ pub enum Command {
         log: Log,
         /// The start of the first batch to drop
         lsn: Lsn,
+        #[command(flatten)]
+        keys: KeyFiles,
         /// Go ahead
         #[arg(long)]
         yes: bool,
@@ -79,6 +87,8 @@ pub enum Command {
         /// Leave out all from after this time, such as 2026-03-01T12:00:00Z
         #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "end")]
         to_time: Option<SystemTime>,
+        #[command(flatten)]
+        keys: KeyFiles,
     },
     /// Show what only one slot keeps; with --yes, remove the slot
     RemoveSlot {
@@ -129,9 +139,15 @@ pub struct Dump {
     /// Stop where the log was at this time
     #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with_all = ["to", "follow"])]
     pub to_time: Option<SystemTime>,
+    /// Print this stream's values and entries in place of the records
+    #[arg(long, value_name = "ID", conflicts_with_all = BY_LOG)]
+    pub stream: Option<u64>,
+    /// Start at this entry of the stream, not at its first
+    #[arg(long, value_name = "INDEX", requires = "stream", conflicts_with_all = BY_LOG)]
+    pub from_index: Option<u64>,
     #[command(flatten)]
     pub keys: KeyFiles,
-    /// Stop after this many records
+    /// Stop after this many records or entries
     #[arg(long, short = 'n', value_name = "COUNT")]
     pub limit: Option<u64>,
     /// How to print each record [default: text]

@@ -7,8 +7,11 @@ use pagewal::inspect::{self, Inspection, Status};
 use pagewal::{Lsn, offline};
 use serde_json::Value;
 
+use crate::args::KeyFiles;
 use crate::failure::{Failure, Outcome};
+use crate::keys::Keychain;
 use crate::report::Report;
+use crate::streams;
 
 /// Nothing is dropped unless what would be has been shown.
 fn confirm(yes: bool, action: &'static str, report: &mut Report) -> Outcome {
@@ -67,6 +70,8 @@ fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: 
         report.labelled("moves checkpoint", "back to the new end, and drops its note");
     }
     report.value("moves_checkpoint", moves_checkpoint);
+    let end = dropped.iter().any(|range| !range.is_empty()).then_some(kept.end);
+    streams::show_losses(log, end, report);
 }
 
 fn show_new_history(dir: &Path, report: &mut Report) -> Outcome {
@@ -75,10 +80,11 @@ fn show_new_history(dir: &Path, report: &mut Report) -> Outcome {
     Ok(())
 }
 
-pub fn repair(dir: &Path, yes: bool, report: &mut Report) -> Outcome {
+pub fn repair(dir: &Path, keys: &KeyFiles, yes: bool, report: &mut Report) -> Outcome {
+    let keys = Keychain::read(keys)?;
     // The plan holds the lock, so the log is inspected again once nothing can change it.
     inspect_to_change(dir)?;
-    let (plan, log) = (offline::repair(dir)?, inspect::open(dir)?);
+    let (plan, log) = (offline::repair(dir)?, keys.inspect(dir)?);
     match plan.damage() {
         Some(damage) => report.field("damage", Failure::from(damage.clone()).json(), damage),
         None => report.field("damage", Value::Null, "none; there is nothing to repair"),
@@ -94,10 +100,11 @@ pub fn repair(dir: &Path, yes: bool, report: &mut Report) -> Outcome {
     show_new_history(dir, report)
 }
 
-pub fn truncate(dir: &Path, end: Lsn, yes: bool, report: &mut Report) -> Outcome {
+pub fn truncate(dir: &Path, end: Lsn, keys: &KeyFiles, yes: bool, report: &mut Report) -> Outcome {
+    let keys = Keychain::read(keys)?;
     // Planning a repair takes the lock, and finds damage that a truncation would leave behind.
     inspect_to_change(dir)?;
-    let (lock, log) = (offline::repair(dir)?, inspect::open(dir)?);
+    let (lock, log) = (offline::repair(dir)?, keys.inspect(dir)?);
     lock.damage().cloned().map_or(Ok(()), Err)?;
     let records = log.whole_from(end).map_err(Failure::of_argument)?.records;
     show_cut(log.first_lsn()..end, std::slice::from_ref(&(end..log.end_lsn())), &log, report);

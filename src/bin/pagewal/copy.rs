@@ -6,9 +6,11 @@ use std::time::SystemTime;
 use pagewal::{ErrorKind, Lsn, inspect, offline};
 use serde_json::Value;
 
+use crate::args::KeyFiles;
 use crate::failure::{Failure, Outcome};
+use crate::keys::Keychain;
 use crate::report::Report;
-use crate::time;
+use crate::{streams, time};
 
 /// How often a backup starts again when checkpoints overtake it.
 const BACKUP_TRIES: u32 = 10;
@@ -50,9 +52,14 @@ fn end_at(source: &Path, time: SystemTime, report: &mut Report) -> Outcome<Lsn> 
         return Err(Failure::Misuse(message));
     };
     report.text("stamp_time", time::show(stamped));
-    report.value("time_is_doubtful", position.is_doubtful);
+    let is_last = log.time_span().is_ok_and(|span| span.is_some_and(|span| *span.end() == stamped));
+    let has_unstamped = is_last && log.whole_from(position.lsn).is_ok_and(|rest| rest.records > 0);
+    report.value("time_is_doubtful", position.is_doubtful || has_unstamped);
     if position.is_doubtful {
         report.labelled("warning", time::DOUBT);
+    } else if has_unstamped {
+        report
+            .labelled("warning", "the records after the last stamp have no time, and are left out");
     }
     Ok(position.lsn)
 }
@@ -61,18 +68,33 @@ pub fn restore(
     source: &Path,
     to: &Path,
     (end, time): (Option<Lsn>, Option<SystemTime>),
+    keys: &KeyFiles,
     report: &mut Report,
 ) -> Outcome {
     check_outside(source, to)?;
+    let keys = Keychain::read(keys)?;
+    // A wrong key is refused before anything is made. The source may be damaged after the end.
+    if !keys.is_empty()
+        && let Err(failure) = keys.inspect(source)
+        && !failure.is(ErrorKind::Damaged)
+    {
+        return Err(failure);
+    }
     let end = time.map(|time| end_at(source, time, report)).transpose()?.or(end);
     let end = offline::restore(source, to, end).map_err(Failure::of_argument)?;
     let restored = inspect::open(to)?;
     let shown = report.range("copied", &(restored.first_lsn()..end), &restored);
     report.value("copied", shown);
-    match inspect::open(source) {
-        Ok(log) => report.bytes("left_out", log.bytes_between(end, log.end_lsn())),
+    match keys.inspect(source) {
+        Ok(log) => {
+            report.bytes("left_out", log.bytes_between(end, log.end_lsn()));
+            streams::show_losses(&log, Some(end), report);
+        }
         Err(_) => {
-            report.field("left_out_bytes", Value::Null, "unknown: the rest does not fit together")
+            report.field("left_out_bytes", Value::Null, "unknown: the rest does not fit together");
+            if streams::are_in(&restored) {
+                streams::show_all_set_back(to, &keys, report);
+            }
         }
     }
     report.text("new_history", restored.history());

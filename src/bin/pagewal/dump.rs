@@ -1,7 +1,7 @@
 //! `dump`: a range of records, printed or counted.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::{Duration, SystemTime};
 
 use indicatif::BinaryBytes;
@@ -21,25 +21,32 @@ const BAR_WIDTH: u64 = 40;
 
 pub fn run(dump: &Dump, report: &mut Report) -> Outcome {
     if dump.stats {
-        let mut sizes = Sizes::default();
+        let (mut sizes, mut batches) = (Sizes::default(), 0);
         read(dump, |record| {
-            record.inspect(|record| sizes.count(record));
+            if let Some(record) = record {
+                sizes.count(record.data());
+                batches += u64::from(record.ends_batch());
+            }
             Ok(())
         })?;
-        sizes.show(report);
+        report.count("records", sizes.total);
+        report.count("batches", batches);
+        sizes.show(report, "records");
         return Ok(());
     }
-    let format = (dump.format.unwrap_or(Format::Text), report.is_json());
-    if format == (Format::Raw, true) {
-        return Err(Failure::Misuse("--json and --format raw disagree; drop one".into()));
-    }
-    let most = dump.max_bytes.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
+    let style = Style::of(dump, report)?;
+    buffered(|out| {
+        read(dump, |record| match record {
+            Some(record) => print(out, record, style),
+            None => out.flush(),
+        })
+    })
+}
+
+/// What `write` has printed is flushed even if it fails.
+pub fn buffered(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> Outcome) -> Outcome {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let outcome = read(dump, |record| match record {
-        Some(record) => print(&mut out, record, format, most),
-        None => out.flush(),
-    });
-    outcome.and(out.flush().map_err(Failure::Output))
+    write(&mut out).and(out.flush().map_err(Failure::Output))
 }
 
 /// Gives `take` each record in the range, and `None` before each wait for more.
@@ -102,11 +109,46 @@ fn resume(log: &Inspection, history: History, position: Lsn) -> Outcome<Reader> 
     Ok(log.read_from(position)?)
 }
 
+/// How users' bytes are printed.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub format: Format,
+    pub is_json: bool,
+    pub most: usize,
+}
+
+impl Style {
+    pub fn of(dump: &Dump, report: &Report) -> Outcome<Style> {
+        let (format, is_json) = (dump.format.unwrap_or(Format::Text), report.is_json());
+        if format == Format::Raw && is_json {
+            return Err(Failure::Misuse("--json and --format raw disagree; drop one".into()));
+        }
+        let most = dump.max_bytes.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
+        Ok(Style { format, is_json, most })
+    }
+
+    pub fn cut(self, bytes: &[u8]) -> &[u8] {
+        &bytes[..bytes.len().min(self.most)]
+    }
+
+    pub fn payload(self, bytes: &[u8]) -> Payload<'_> {
+        let data = self.cut(bytes);
+        let text = str::from_utf8(data).ok().filter(|_| self.format != Format::Hex);
+        Payload { size: bytes.len(), data: text.map_or(Data::Hex(data), Data::Text) }
+    }
+}
+
 #[derive(Serialize)]
 struct Line<'a> {
     lsn: String,
     end: String,
     ends_batch: bool,
+    #[serde(flatten)]
+    payload: Payload<'a>,
+}
+
+#[derive(Serialize)]
+pub struct Payload<'a> {
     size: usize,
     #[serde(flatten)]
     data: Data<'a>,
@@ -123,31 +165,23 @@ fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error>
     serializer.collect_str(&Hex(bytes))
 }
 
-fn print(
-    out: &mut impl Write,
-    record: Record<'_>,
-    (format, is_json): (Format, bool),
-    most: usize,
-) -> io::Result<()> {
+fn print(out: &mut impl Write, record: Record<'_>, style: Style) -> io::Result<()> {
     let (lsn, size, ends_batch) = (record.lsn(), record.data().len(), record.ends_batch());
-    let (data, goes_on) = (&record.data()[..size.min(most)], if ends_batch { ' ' } else { '+' });
-    match (format, is_json) {
+    let (data, goes_on) = (style.cut(record.data()), if ends_batch { ' ' } else { '+' });
+    match (style.format, style.is_json) {
         (Format::Text, false) => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Text(data)),
         (Format::Hex, false) => writeln!(out, "{lsn} {size:>6}{goes_on} {}", Hex(data)),
         (Format::Raw, _) => out.write_all(data),
         _ => {
             let (lsn, end) = (lsn.to_string(), record.end().to_string());
-            let text = str::from_utf8(data).ok().filter(|_| format != Format::Hex);
-            let data = text.map_or(Data::Hex(data), Data::Text);
-            write_json(out, &Line { lsn, end, ends_batch, size, data })
+            write_json(out, &Line { lsn, end, ends_batch, payload: style.payload(record.data()) })
         }
     }
 }
 
 #[derive(Default)]
-struct Sizes {
-    records: u64,
-    batches: u64,
+pub struct Sizes {
+    pub total: u64,
     bytes: u64,
     largest: u64,
     /// By the least power of two that holds them; empty records by zero.
@@ -155,19 +189,17 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn count(&mut self, record: &Record<'_>) {
-        let size = record.data().len() as u64;
-        self.records += 1;
-        self.batches += u64::from(record.ends_batch());
+    pub fn count(&mut self, data: &[u8]) {
+        let size = data.len() as u64;
+        self.total += 1;
         self.bytes += size;
         self.largest = self.largest.max(size);
         *self.histogram.entry(if size == 0 { 0 } else { size.next_power_of_two() }).or_default() +=
             1;
     }
 
-    fn show(&self, report: &mut Report) {
-        report.count("records", self.records);
-        report.count("batches", self.batches);
+    /// `counted` is the key of each row's count.
+    pub fn show(&self, report: &mut Report, counted: &str) {
         report.bytes("data", self.bytes);
         report.bytes("largest", self.largest);
         let most = self.histogram.values().copied().fold(1, u64::max);
@@ -175,7 +207,7 @@ impl Sizes {
             let bar = "#".repeat((records * BAR_WIDTH).div_ceil(most) as usize);
             report
                 .labelled(&format!("up to {}", BinaryBytes(size)), format!("{records:<12} {bar}"));
-            json!({"up_to_bytes": size, "records": records})
+            json!({"up_to_bytes": size, counted: records})
         });
         let rows = Vec::from_iter(rows);
         report.value("histogram", rows);

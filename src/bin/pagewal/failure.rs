@@ -30,7 +30,7 @@ impl Failure {
                 Damaged => (3, "damaged"),
                 NotFound => (2, "not_found"),
                 AlreadyExists => (2, "already_exists"),
-                InvalidLsn | InvalidOptions | TooLarge => (2, "misuse"),
+                InvalidIndex | InvalidLsn | InvalidOptions | TooLarge => (2, "misuse"),
                 Io if error.io_error().is_some_and(is_in_file) => (2, "misuse"),
                 WrongKey => (2, "wrong_key"),
                 Locked => (1, "locked"),
@@ -56,6 +56,10 @@ impl Failure {
             ErrorKind::Trimmed => Failure::Misuse(format!("{error}; without 0x an LSN is decimal")),
             _ => Failure::Log(error),
         }
+    }
+
+    pub fn is(&self, kind: ErrorKind) -> bool {
+        matches!(self, Failure::Log(error) if error.kind() == kind)
     }
 
     pub fn is_closed_pipe(&self) -> bool {

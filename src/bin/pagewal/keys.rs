@@ -34,10 +34,14 @@ impl Keychain {
         self.0.is_empty()
     }
 
-    /// Inspects `dir` with these keys. One without an id is tried as each that the log needs. Keys
-    /// that it does not need do no harm, as long as one fits.
     pub fn inspect(&self, dir: &Path) -> Outcome<Inspection> {
         let mut log = inspect::open(dir)?;
+        self.unlock(&mut log, dir).map(|()| log)
+    }
+
+    /// A key without an id is tried as each that the log needs. Keys that it does not need do no harm,
+    /// as long as one fits.
+    pub fn unlock(&self, log: &mut Inspection, dir: &Path) -> Outcome {
         let (needed, mut is_unlocked) = (log.key_ids(), self.is_empty());
         if needed.is_empty() && !is_unlocked {
             return Err(Failure::Misuse(format!("{dir:?} is not encrypted; drop --key-file")));
@@ -50,7 +54,7 @@ impl Keychain {
                 }
             }
         }
-        if is_unlocked { Ok(log) } else { Err(Failure::NoKeyFits(needed)) }
+        if is_unlocked { Ok(()) } else { Err(Failure::NoKeyFits(needed)) }
     }
 }
 
@@ -58,9 +62,10 @@ fn read_key(path: &Path) -> Result<Key, String> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MOST_BYTES));
     let read =
         File::open(path).and_then(|file| file.take(MOST_BYTES as u64).read_to_end(&mut bytes));
-    read.map_err(|cause| match from_hex(path.as_os_str().as_encoded_bytes()) {
-        Some(_) => "a key is never an argument; put it in a file, and name that".to_owned(),
-        None => format!("cannot read the key file {path:?}: {cause}"),
+    let mut runs = path.as_os_str().as_encoded_bytes().split(|byte| !byte.is_ascii_hexdigit());
+    read.map_err(|cause| match runs.any(|digits| digits.len() > 48) {
+        true => "a key is never an argument; put it in a file, and name that".to_owned(),
+        false => format!("cannot read the key file {path:?}: {cause}"),
     })?;
     let raw = bytes.split_first_chunk().filter(|(_, rest)| matches!(*rest, [] | b"\n" | b"\r\n"));
     raw.map(|(key, _)| Key::from(key)).or_else(|| from_hex(&bytes)).ok_or_else(|| {

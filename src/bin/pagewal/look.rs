@@ -5,7 +5,7 @@ use std::path::Path;
 
 use indicatif::BinaryBytes;
 use pagewal::inspect::{self, Inspection, Status};
-use pagewal::{Error, ErrorKind, Lsn};
+use pagewal::{ErrorKind, Lsn};
 use serde_json::json;
 
 use crate::args::KeyFiles;
@@ -13,10 +13,15 @@ use crate::escape::{Hex, Text};
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
 use crate::report::{Report, progress_bar};
-use crate::time;
+use crate::{streams, time};
 
-pub fn info(dir: &Path, report: &mut Report) -> Outcome {
-    let log = inspect::open(dir)?;
+pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
+    let (keys, mut log) = (Keychain::read(keys)?, inspect::open(dir)?);
+    // Damage is told last, so that it hides nothing.
+    let unlocked = match keys.unlock(&mut log, dir) {
+        Err(failure) if !failure.is(ErrorKind::Damaged) => return Err(failure),
+        unlocked => unlocked,
+    };
     let (name, text) = match log.status() {
         Status::Closed => ("closed", "closed cleanly"),
         Status::Backup => ("backup", "a backup that has not been opened"),
@@ -58,7 +63,8 @@ pub fn info(dir: &Path, report: &mut Report) -> Outcome {
     report.bytes("segment", log.segment_size());
     report.count("segment_files", log.segment_file_count());
     report.bytes("disk_use", disk_use(dir));
-    let shown = show_features(&log, report);
+    let shown = unlocked.and(show_features(&log, report));
+    let shown = shown.and(streams::list(&log, dir, &keys, report));
     log.damage().map_or(shown, |damage| Err(damage.clone().into()))
 }
 
@@ -100,17 +106,17 @@ pub fn verify(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
             bar.set_length(total);
             bar.set_position(done);
         });
-        Ok((verified?, !log.key_ids().is_empty()))
+        Ok((verified?, log))
     });
     drop(bar);
-    let (verified, is_encrypted) = verified.inspect_err(|failure| {
-        if let Failure::Log(error) = failure
-            && error.kind() == ErrorKind::Damaged
-        {
-            report.text("verdict", "damaged");
-            locate(error, report);
+    let (verified, log) = verified.inspect_err(|failure| {
+        if show_damage(failure, report) {
             whole_until(dir, &keys).inspect(|end| report.text("whole_to_lsn", end));
         }
+    })?;
+    // Every record is whole by now, so damage in the index has no `whole_to_lsn`.
+    let index_checked = streams::check_index(&log, dir, &keys).inspect_err(|failure| {
+        show_damage(failure, report);
     })?;
     if verified.torn_bytes == 0 {
         report.text("verdict", "whole");
@@ -123,17 +129,36 @@ pub fn verify(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     report.count("records", verified.records);
     report.bytes("data", verified.data_bytes);
     report.bytes("torn", verified.torn_bytes);
-    if is_encrypted {
-        let text = if keys.is_empty() { "no: only checksums, without --key-file" } else { "yes" };
+    if !log.key_ids().is_empty() {
+        let text = if keys.is_empty() {
+            "no: only checksums, without --key-file"
+        } else {
+            "yes: all that is encrypted"
+        };
         report.field("authenticated", !keys.is_empty(), text);
+    }
+    if let Some(is_checked) = index_checked {
+        let text = if is_checked {
+            "yes: it agrees with the records"
+        } else {
+            "no: that needs --key-file"
+        };
+        report.field("index_checked", is_checked, text);
     }
     Ok(())
 }
 
-fn locate(damage: &Error, report: &mut Report) {
+/// Tells whether `failure` is damage.
+fn show_damage(failure: &Failure, report: &mut Report) -> bool {
+    let damage = match failure {
+        Failure::Log(error) if error.kind() == ErrorKind::Damaged => error,
+        _ => return false,
+    };
+    report.text("verdict", "damaged");
     damage.path().inspect(|path| report.labelled("file", format_args!("{path:?}")));
     damage.offset().inspect(|offset| report.labelled("offset", offset));
     damage.lsn().inspect(|lsn| report.labelled("lsn", lsn));
+    true
 }
 
 /// The end of the last batch before the damage.

@@ -4,12 +4,14 @@ mod args;
 mod change;
 mod copy;
 mod dump;
+mod dump_stream;
 mod escape;
 mod failure;
 mod keys;
 mod look;
 mod probe;
 mod report;
+mod streams;
 mod test_sync;
 mod time;
 
@@ -36,15 +38,20 @@ fn main() -> ExitCode {
 
 fn run(command: Command, report: &mut Report) -> Outcome {
     match command {
-        Command::Info { log } => look::info(&log.dir, report),
-        Command::Dump(dump) => dump::run(&dump, report),
+        Command::Info { log, keys } => look::info(&log.dir, &keys, report),
+        Command::Dump(dump) => match dump.stream {
+            Some(id) => dump_stream::run(&dump, id, report),
+            None => dump::run(&dump, report),
+        },
         Command::Verify { log, keys } => look::verify(&log.dir, &keys, report),
         Command::Backup { log, new_dir } => copy::backup(&log.dir, &new_dir, report),
-        Command::Restore { log, new_dir, end, to_time } => {
-            copy::restore(&log.dir, &new_dir, (end, to_time), report)
+        Command::Restore { log, new_dir, end, to_time, keys } => {
+            copy::restore(&log.dir, &new_dir, (end, to_time), &keys, report)
         }
-        Command::Repair { log, yes } => change::repair(&log.dir, yes, report),
-        Command::Truncate { log, lsn, yes } => change::truncate(&log.dir, lsn, yes, report),
+        Command::Repair { log, keys, yes } => change::repair(&log.dir, &keys, yes, report),
+        Command::Truncate { log, lsn, keys, yes } => {
+            change::truncate(&log.dir, lsn, &keys, yes, report)
+        }
         Command::RemoveSlot { log, name, yes } => change::remove_slot(&log.dir, &name, yes, report),
         Command::TestSync(test) => test_sync::run(&test, report),
         Command::Completions { shell } => {

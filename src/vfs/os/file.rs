@@ -6,7 +6,7 @@ use std::io::{self, IoSlice};
 use parking_lot::Mutex;
 
 use super::system::{self, PLATFORM};
-use super::{family, own_blocks};
+use super::{family, own_blocks, will_read};
 use crate::vfs::{AlignedBuf, File, Identity, OpenMode, SyncKind};
 
 /// The most bytes that are copied together for one write. It is the size of the default ring.
@@ -58,6 +58,10 @@ impl File for OsFile {
 
     fn own_blocks(&self) -> io::Result<()> {
         own_blocks(&self.file, self.size()?)
+    }
+
+    fn will_read(&self, offset: u64, len: u64) {
+        will_read(&self.file, offset, len);
     }
 }
 

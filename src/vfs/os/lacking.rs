@@ -10,3 +10,5 @@ pub fn set_inherited(_: &mut [u8], _: bool) -> bool {
 pub fn own_blocks(_: &std::fs::File, _: u64) -> std::io::Result<()> {
     Ok(())
 }
+
+pub fn will_read(_: &std::fs::File, _offset: u64, _len: u64) {}

@@ -53,6 +53,13 @@ pub fn own_blocks(file: &File, size: u64) -> io::Result<()> {
     }
 }
 
+pub fn will_read(file: &File, offset: u64, len: u64) {
+    // No length would mean the rest of the file.
+    if let len @ Some(_) = std::num::NonZeroU64::new(len) {
+        let _ = rustix::fs::fadvise(file, offset, len, rustix::fs::Advice::WillNeed);
+    }
+}
+
 /// The kernel's `struct fiemap`, with room for one `struct fiemap_extent`.
 #[derive(Default)]
 #[repr(C)]

@@ -30,6 +30,8 @@ pub enum Event {
     BackedUp(Lsn, u64),
     /// The durable end after a close.
     Closed(Lsn),
+    /// In the log of streams, so many of this author's changes are durable.
+    Changed(u64, u64),
     /// These promise nothing, and show what a run has exercised: a write beside another, and one
     /// through the page cache.
     Overlapped,
@@ -58,6 +60,7 @@ impl Event {
             "backing-up" => Event::BackingUp(lsn, numbers[1]),
             "backed-up" => Event::BackedUp(lsn, numbers[1]),
             "closed" => Event::Closed(lsn),
+            "changed" => Event::Changed(numbers[1], numbers[2]),
             "overlapped" => Event::Overlapped,
             "buffered" => Event::Buffered,
             _ => panic!("not an event: {line}"),
@@ -80,6 +83,7 @@ impl fmt::Display for Event {
             Event::BackingUp(lsn, run) => ("backing-up", lsn, vec![run]),
             Event::BackedUp(lsn, run) => ("backed-up", lsn, vec![run]),
             Event::Closed(lsn) => ("closed", lsn, vec![]),
+            Event::Changed(author, count) => ("changed", Lsn::ZERO, vec![author, count]),
             Event::Overlapped => ("overlapped", Lsn::ZERO, vec![]),
             Event::Buffered => ("buffered", Lsn::ZERO, vec![]),
         };

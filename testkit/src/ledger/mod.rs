@@ -26,6 +26,8 @@ pub struct Ledger {
     pub archived: BTreeMap<u64, Lsn>,
     /// By the run that asked for it.
     pub backups: BTreeMap<u64, Backup>,
+    /// How many changes to streams are durable, by their author.
+    pub changes: BTreeMap<u64, u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +83,10 @@ impl Ledger {
                 end
             }
             Event::Recycled(end) | Event::Closed(end) => end,
+            Event::Changed(author, count) => {
+                let before = self.changes.insert(author, count);
+                return assert!(before <= Some(count), "author {author} fell back from {before:?}");
+            }
             Event::Overlapped | Event::Buffered => return,
         };
         self.durable = self.durable.max(durable);

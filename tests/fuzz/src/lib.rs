@@ -7,6 +7,7 @@ mod edit;
 mod image;
 mod oracle;
 mod sample;
+pub mod streams;
 
 use std::alloc::System;
 

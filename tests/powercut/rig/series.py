@@ -22,6 +22,7 @@ CUTS_PER_LOG = 10  # Then start again from an empty file system.
 RUN_SECONDS = 0.2  # The longest that a writer runs after its recovery.
 WARM_UP_SECONDS = 0.5  # And this much more on a remote volume.
 TIMEOUT_SECONDS = 120
+STREAMS_ODDS = 0.3  # That a writer works on the log of streams.
 SURVIVAL_ODDS = [0, 0, 0.2, 0.5, 0.5, 0.7, 0.8, 0.9, 0.98, 1]
 
 
@@ -63,7 +64,9 @@ class Series(Generic[Image]):
         share, before_flush = self.rng.random(), self.rng.random() < 0.8
         if moment == "first flushes":
             storage.stall_at = storage.flushes + 1 + int(12 * share**2)
-        role = "write-remote" if moment == "remote" else "write"
+        role = "write-streams" if self.rng.random() < STREAMS_ODDS else "write"
+        if moment == "remote":
+            role = "write-remote"
         began, command = time.monotonic(), self.command(role)
         with started("writer", command, self.output) as writer, ExitStack() as undo:
             undo.callback(storage.resume)  # A writer that waits for it cannot die.
@@ -88,7 +91,7 @@ class Series(Generic[Image]):
                 # Just before a flush, the cache is fullest.
                 storage.stall_at = min(storage.stall_at, storage.flushes + 1)
                 wait(over, 0.05)
-            yield moment
+            yield f"{moment}, streams" if role == "write-streams" else moment
 
     def cut(self, story: list[str]) -> None:
         """Write and cut once, adding what happens to story."""

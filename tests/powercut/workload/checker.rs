@@ -13,7 +13,7 @@ use testkit::support::shifted;
 use crate::event::Event;
 use crate::ledger::Ledger;
 use crate::record::{self, Id};
-use crate::{LOG, copies, options};
+use crate::{LOG, copies, options, streams};
 
 /// How many block boundaries past a torn tail's start are tried.
 const MOST_PROBES: usize = 4;
@@ -40,6 +40,7 @@ pub fn check(root: &Path, mut ledger: Ledger, probe_events: usize, rng: &mut Rng
     if probes == 0 {
         copies::check_archive(root, &wal, &mut ledger);
         copies::check_backups(root, &wal, &mut ledger);
+        streams::check(root, &ledger, rng);
     }
     let has_debris = wal.recovery().dropped_bytes > 0;
     (probes == 0 || has_debris && probes < MOST_PROBES).then(|| {

@@ -5,6 +5,7 @@
 mod checker;
 mod copies;
 mod options;
+mod streams;
 mod writer;
 
 use std::path::Path;
@@ -28,6 +29,7 @@ fn main() {
     match args[..] {
         ["write", root, seed] => writer::write(Path::new(root), false, rng(seed)),
         ["write-remote", root, seed] => writer::write(Path::new(root), true, rng(seed)),
+        ["write-streams", root, seed] => streams::write(Path::new(root), rng(seed)),
         ["check", root, seed, events, ref probes @ ..] => {
             let lines = fs::read_to_string(events).expect("a file of events");
             let ledger = lines.lines().chain(probes.iter().copied()).map(event::Event::parse);
@@ -38,6 +40,6 @@ fn main() {
                 probe.crash_into(&[&["check", root, &seed, events], probes].concat());
             }
         }
-        _ => panic!("usage: write[-remote] ROOT SEED | check ROOT SEED EVENTS"),
+        _ => panic!("usage: write[-remote|-streams] ROOT SEED | check ROOT SEED EVENTS"),
     }
 }

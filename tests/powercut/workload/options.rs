@@ -48,7 +48,7 @@ pub fn overhead(wal: &Wal) -> usize {
     if wal.key_ids().is_empty() { 0 } else { 40 }
 }
 
-fn random(rng: &mut Rng) -> Options {
+pub fn random(rng: &mut Rng) -> Options {
     let methods = Method::available().iter().filter(|method| method.guarantee().is_durable());
     let page_size = 4096 << rng.u8(..3);
     Options::new()

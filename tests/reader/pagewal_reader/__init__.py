@@ -5,6 +5,7 @@ It reads directories that no writer is changing.
 
 from .errors import DamageError, ReadError, UnsupportedError, WrongKeyError
 from .log import Log, Record, Stamp
+from .streams import Stream, Streams
 
 __all__ = [
     "DamageError",
@@ -12,6 +13,8 @@ __all__ = [
     "ReadError",
     "Record",
     "Stamp",
+    "Stream",
+    "Streams",
     "UnsupportedError",
     "WrongKeyError",
 ]

@@ -21,6 +21,7 @@ class Feature(IntFlag):
     ZSTD = 4
     ENCRYPTION = 8
     TIMES = 16
+    STREAMS = 32
 
 
 @dataclass(frozen=True)
