@@ -27,10 +27,11 @@ STAGES = [
     ("a_truncation", 1),
     ("a_finished_segment", 1),
     ("what_is_erased", 1),
-    ("streams::", 30_000),
     ("overlapping_rounds", 60_000),
     ("random_crashes", 300_000),
 ]
+# For the removals whose name starts with "streams".
+STREAMS_STAGES = [("streams::", 5_000), ("streams::", 50_000)]
 BROKEN = re.compile(r"^promise \d broken.*", re.MULTILINE)
 
 
@@ -70,9 +71,14 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
     return None
 
 
+def stages_for(removal: Removal) -> list[tuple[str, int]]:
+    return STREAMS_STAGES if removal.name.startswith("streams") else STAGES
+
+
 def survivors(tree: Path, texts: dict[Removal, str]) -> list[str]:
     """Tries each removal in `tree`, and names those that went unnoticed."""
-    if broken := simulate(tree, STAGES[:-1]):
+    quick = {stage for removal in texts for stage in stages_for(removal)[:-1]}
+    if broken := simulate(tree, sorted(quick)):
         sys.exit(f"with nothing removed: {broken}")
     names = []
     for removal, text in texts.items():
@@ -80,7 +86,7 @@ def survivors(tree: Path, texts: dict[Removal, str]) -> list[str]:
         path = tree / "src" / removal.file
         original = path.read_bytes()
         path.write_text(text, encoding="utf-8")
-        broken = simulate(tree, STAGES)
+        broken = simulate(tree, stages_for(removal))
         path.write_bytes(original)
         print(broken[:110] if broken else "SURVIVED", flush=True)
         if not broken:
