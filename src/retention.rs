@@ -216,13 +216,19 @@ impl Retention {
         self.holds.lock().iter().copied().fold(control.oldest(), SegmentNo::min)
     }
 
+    /// The lowest position that a slot or a backup keeps, whatever the checkpoint.
+    pub fn lowest_held(&self) -> Option<Lsn> {
+        let (control, hold) = (self.control(), self.holds.lock().iter().copied().min());
+        control.slots.values().copied().chain(hold.map(|it| control.layout.start_of(it))).min()
+    }
+
     /// Names the slots, or the backup, that keep a full log from reusing its oldest segment.
     pub fn explain_full(&self, error: Error) -> Error {
         if error.kind() != ErrorKind::Full {
             return error;
         }
         let control = self.control();
-        if self.holds.lock().iter().any(|&held| held < control.oldest()) {
+        if self.holds.lock().iter().any(|&held| held <= control.oldest()) {
             return error.with_advice("wait for the backup in progress, which holds it back");
         }
         let holding = control

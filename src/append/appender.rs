@@ -16,7 +16,7 @@ use crate::runtime::{Alarm, Process};
 #[derive(Clone)]
 pub struct Appender {
     process: Process,
-    codec: Codec,
+    pub codec: Codec,
     admission: Arc<Admission>,
     filler: Filler,
     handovers: Arc<Handovers>,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::record::{MAX_INDEX, MAX_KEY, MAX_STREAMS, MAX_VALUE, Op, Record};
+use super::stream::value_weight;
 use crate::codec::Batch;
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
@@ -20,6 +21,8 @@ pub struct Change {
     refusal: Option<Error>,
     /// Whether it has a push or a put.
     pub(super) adds: bool,
+    /// The most that its values take in a save.
+    pub(super) values_weight: u64,
 }
 
 impl Change {
@@ -56,6 +59,7 @@ impl Change {
     /// Sets the value of `key`, and creates the stream if need be. All values are kept in memory.
     pub fn put(&mut self, stream: u64, key: &[u8], value: &[u8]) {
         self.adds = true;
+        self.values_weight += value_weight(key, value);
         let checked = check_len("key", key, MAX_KEY).and(check_len("value", value, MAX_VALUE));
         self.add(stream, Op::Put(key, value), checked);
     }
@@ -85,7 +89,7 @@ impl Change {
     /// Removes all steps.
     pub fn clear(&mut self) {
         self.batch.clear();
-        (self.refusal, self.adds) = (None, false);
+        (self.refusal, self.adds, self.values_weight) = (None, false, 0);
     }
 
     /// How many steps it holds.

@@ -20,7 +20,7 @@ pub enum Followed {
     /// At least one entry.
     Entries,
     /// The entries from this index on have been cut or replaced, durably. Forget those that were read;
-    /// the follower goes on there. For a stream that has been removed it is 0.
+    /// the follower goes on there. For a stream that was left empty it is the trim point, and if removed, 0.
     Cut(u64),
     /// Nothing more is durable yet.
     CaughtUp,

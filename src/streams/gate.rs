@@ -2,7 +2,6 @@
 //! its check until it is in the ring and the index. So index and log have a stream's changes in one order.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{ArcMutexGuard, RawMutex};
 
@@ -145,8 +144,11 @@ impl Locked {
     fn apply(mut self, batch: &Batch, appended: Appended, is_callers: bool) {
         let (before, mut has_shrunk) = (self.weight(), false);
         for ((id, op), lsn) in ops_of(batch).zip(batch.lsns()) {
-            let Slot { stream, watches } = &mut *self.of(id).slot;
+            let Slot { stream, watches, removed_at } = &mut *self.of(id).slot;
             let cut = Stream::apply(stream, op, Location::of(op, appended.lsn, lsn));
+            if matches!(op, Op::Remove) {
+                *removed_at = lsn;
+            }
             has_shrunk |= cut.is_some() || matches!(op, Op::Trim(_));
             for (watch, index) in watches.iter_mut().filter_map(|watch| Some((watch, cut?))) {
                 watch.cut = Some((watch.cut.map_or(index, |(lowest, _)| lowest.min(index)), lsn));
@@ -154,10 +156,6 @@ impl Locked {
         }
         let State { reserve, summons, .. } = &*self.state;
         reserve.change_weight(before, self.weight());
-        if let squeezed @ 1.. = batch.plain_size().saturating_sub(appended.end.since(appended.lsn))
-        {
-            summons.squeezed.fetch_add(squeezed, Relaxed);
-        }
         if is_callers {
             summons.note_change(appended.end, has_shrunk);
         }

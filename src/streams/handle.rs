@@ -24,6 +24,7 @@ use crate::error::ErrorKind::*;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Appended, headroom};
 use crate::format::features::Required;
+use crate::lsn::Lsn;
 use crate::options::Options;
 use crate::runtime::{event, report_here};
 use crate::wal::Wal;
@@ -40,6 +41,18 @@ pub struct Streams {
     incomplete: Vec<u64>,
 }
 
+/// A change is refused once it has asked for room so often, and all of the log has been replaced meanwhile.
+const MOST_PLEAS: u32 = 16;
+
+/// How one change has fared so far.
+#[derive(Default)]
+struct Pleas {
+    count: u32,
+    /// The end of the log when it was first refused.
+    since: Option<Lsn>,
+    last: Answer,
+}
+
 impl Options {
     /// Opens the log of streams in `dir`, creating or recovering it.
     ///
@@ -53,7 +66,7 @@ impl Options {
         let log =
             Log { read_from: &|lsn| wal.read_from(lsn), kept: checkpoint.lsn..wal.recovery().end };
         let in_dir = |error: Error| if error.path().is_none() { error.in_file(dir) } else { error };
-        let Rebuilt { streams, last_save, incomplete, squeezed: (measured_from, squeezed) } =
+        let Rebuilt { streams, last_save, incomplete } =
             log.rebuild(hint_in(&checkpoint.note)).map_err(in_dir)?;
         if !incomplete.is_empty() {
             report_here(
@@ -70,9 +83,9 @@ impl Options {
         let state = Arc::new(State {
             index: Index::new(streams),
             reserve: Reserve::new(space, (segment, padding), load),
-            summons: Summons::new(progress, squeezed),
+            summons: Summons::new(progress),
         });
-        let surveyor = Surveyor { wal: wal.clone(), state: state.clone(), segment, measured_from };
+        let surveyor = Surveyor { wal: wal.clone(), state: state.clone(), segment };
         let reclaimer = Reclaimer::new(surveyor.clone(), last_save, &incomplete)?;
         let started = progress.host.scheduler.start("pagewal-reclaim", Box::new(reclaimer));
         closer.add_task(started.map_err(|cause| Error::io("start a thread", cause))?);
@@ -107,12 +120,12 @@ impl Streams {
     ///   that only drops something has room kept for it.
     /// - [`Poisoned`] and [`Closed`].
     pub fn append(&self, change: &mut Change) -> Result<Appended> {
-        let (appender, mut answer) = (&self.wal.parts()?.appender, Answer::Gained);
+        let (appender, mut pleas) = (&self.wal.parts()?.appender, Pleas::default());
         loop {
             let appended = appender.append_batch(change.batch()?, Some(&self.gate));
             let Err(refusal) = appended else { return appended };
-            let plea = self.plead(change, refusal, answer)?;
-            answer = self.state.summons.answers.wait(plea, || self.answer_to(plea))?;
+            let plea = self.plead(change, refusal, &mut pleas)?;
+            pleas.last = self.state.summons.answers.wait(plea, || self.answer_to(plea))?;
         }
     }
 
@@ -124,12 +137,12 @@ impl Streams {
     /// # Errors
     /// Those of `append`.
     pub async fn append_async(&self, change: &mut Change) -> Result<Appended> {
-        let (appender, mut answer) = (&self.wal.parts()?.appender, Answer::Gained);
+        let (appender, mut pleas) = (&self.wal.parts()?.appender, Pleas::default());
         loop {
             let appended = appender.append_async(change.batch()?, Some(&self.gate)).await;
             let Err(refusal) = appended else { return appended };
-            let (plea, mut place) = (self.plead(change, refusal, answer)?, None);
-            answer = std::future::poll_fn(|cx| {
+            let (plea, mut place) = (self.plead(change, refusal, &mut pleas)?, None);
+            pleas.last = std::future::poll_fn(|cx| {
                 self.wal.parts()?;
                 self.state
                     .summons
@@ -158,24 +171,30 @@ impl Streams {
         self.wal.flush_async(appended.lsn).await.map(|()| appended)
     }
 
-    /// Calls for room for a change that was refused after the answer `last`, unless that is no use.
+    /// Calls for room for a change that was refused, unless that is no use.
     #[cold]
-    fn plead(&self, change: &mut Change, refusal: Error, last: Answer) -> Result<u64> {
+    fn plead(&self, change: &mut Change, refusal: Error, pleas: &mut Pleas) -> Result<u64> {
         // Only a lack of space names a file.
         let Some(path) = refusal.path().filter(|_| refusal.kind() == ErrorKind::Full) else {
             return Err(refusal);
         };
         let room = self.surveyor.capacity() - self.surveyor.segment;
-        let (size, room) =
-            (change.batch()?.stored_size(), room.saturating_sub(self.state.reserve.least()));
-        let (kind, message) = match last {
+        let (size, room) = (
+            change.batch()?.stored_size() + 2 * change.values_weight,
+            room.saturating_sub(self.state.reserve.least()),
+        );
+        // Beside other changes there is always something to gain, even for one that will never fit.
+        let since = *pleas.since.get_or_insert(self.wal.end_lsn());
+        pleas.count += 1;
+        let is_hopeless = pleas.count > MOST_PLEAS && self.wal.first_lsn() >= since;
+        let (kind, message) = match &pleas.last {
             _ if size > room && change.adds => (
                 ErrorKind::TooLarge,
                 format!(
                     "a change takes {size} bytes, and `max_size` leaves room for {room}; split it up or raise that"
                 ),
             ),
-            Answer::Gained => {
+            Answer::Gained if !is_hopeless => {
                 return Ok(self.state.summons.plead(if change.adds {
                     Claim::Growth
                 } else {
@@ -186,7 +205,7 @@ impl Streams {
                 ErrorKind::Full,
                 format!("the log is full, and no space can be reclaimed: {failure}"),
             ),
-            Answer::Futile(None) => {
+            Answer::Gained | Answer::Futile(None) => {
                 let cause = refusal
                     .io_error()
                     .map_or("it has reached `max_size`".to_owned(), ToString::to_string);
@@ -282,8 +301,8 @@ impl Streams {
 
     /// The streams whose old entries keep space from coming back, the heaviest first. Trim those.
     ///
-    /// Old means before the last eight segments, or the last quarter of `max_size` if that is less. It
-    /// goes through the whole index, so call it now and then, and when the log is [`Full`].
+    /// Old means before the last eight segments, and less as the log nears `max_size`. It goes through
+    /// the whole index, and may read a few entries. So call it now and then, and when the log is [`Full`].
     pub fn heavy(&self) -> Vec<u64> {
         self.wal.parts().map(|_| self.surveyor.heavy()).unwrap_or_default()
     }

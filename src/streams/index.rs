@@ -17,6 +17,8 @@ use crate::runtime::Waiters;
 pub struct Slot {
     pub stream: Option<Stream>,
     pub watches: Vec<Watch>,
+    /// Where its last removal is, which a save that began before that has to know.
+    pub removed_at: Lsn,
 }
 
 /// What a stream has for one follower.
@@ -34,8 +36,7 @@ pub struct Index {
 
 impl Index {
     pub fn new(streams: BTreeMap<u64, Stream>) -> Index {
-        let slot =
-            |stream| Arc::new(Mutex::new(Slot { stream: Some(stream), watches: Vec::new() }));
+        let slot = |stream| Arc::new(Mutex::new(Slot { stream: Some(stream), ..Slot::default() }));
         let slots = streams.into_iter().map(|(id, stream)| (id, slot(stream)));
         Index { slots: RwLock::new(slots.collect()) }
     }

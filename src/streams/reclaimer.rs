@@ -41,7 +41,7 @@ pub struct Reclaimer {
     last_save: Lsn,
     spell: Option<Spell>,
     rests_until: Moment,
-    /// The last spell for a plea that gained nothing: its need, and the head and lowest slot after it.
+    /// The last spell for a plea that gained nothing: its need, and the head and what was held after it.
     futile: Option<((Need, Lsn, Lsn), Answer)>,
 }
 
@@ -111,21 +111,17 @@ impl Reclaimer {
     }
 
     fn need(&self, plea: Option<Plea>) -> Need {
-        let reserve = self.log.state.reserve.keep_free(Claim::Growth, 0);
-        let is_tight = |room: u64| {
-            room.saturating_sub(reserve) < self.log.capacity().saturating_sub(reserve) / 4
-        };
         match plea {
             Some(Plea { claim: Claim::Growth, .. }) => Need::Refused,
             Some(_) => Need::Stuck,
-            None if self.log.wal.parts.gauge.room().is_some_and(is_tight) => Need::Tight,
+            None if self.log.is_tight() => Need::Tight,
             None => Need::Calm,
         }
     }
 
     /// Clearing segments from here on would free none.
-    fn lowest_slot(&self) -> Lsn {
-        self.log.wal.parts.retention.control().slots.values().copied().fold(Lsn::LIMIT, Lsn::min)
+    fn lowest_held(&self) -> Lsn {
+        self.log.wal.parts.retention.lowest_held().unwrap_or(Lsn::LIMIT)
     }
 
     /// Tells whether another round may get further.
@@ -133,16 +129,24 @@ impl Reclaimer {
         let Surveyor { wal, state, segment, .. } = self.log.clone();
         let (clock, need) = (&wal.parts.progress.host.scheduler, self.need(spell.plea));
         let began = clock.now();
-        let Survey { start, head, mut costs, floors } = self.log.survey();
+        let Survey { start, head, costs: plain, floors } = self.log.survey();
         self.rests_until = began + LEAST_REST.max((clock.now() - began) * REST_FACTOR);
 
         // The last save holds its segment as an entry does, and a new one is its copy.
         let place_of = |lsn: Lsn| (lsn.since(start) / segment) as usize;
-        let (save_size, copy_costs) = (state.reserve.save_size(), costs.clone());
-        costs[place_of(self.last_save)] += save_size;
         let young = if need == Need::Calm { YOUNG_SEGMENTS * segment } else { 0 };
-        let limit = spell.began_at.minus(young).min(self.lowest_slot());
-        let mut count = segments_to_clear(&costs[..place_of(limit)], segment, need);
+        let mut count = place_of(spell.began_at.minus(young).min(self.lowest_held()));
+        let (save_size, mut costs) = (state.reserve.save_size(), plain[..count].to_vec());
+        // The second time it goes by a sample of just those entries that it would copy.
+        for _ in 0..2 {
+            let end = start.plus(count as u64 * segment);
+            let compress = self.log.compressor(end, plain[..count].iter().sum());
+            for place in 0..count {
+                costs[place] = compress(plain[place])
+                    + save_size * u64::from(place == place_of(self.last_save));
+            }
+            count = count.min(segments_to_clear(&costs, segment, need));
+        }
 
         // Half of a segment's copies would only use the reserve up.
         let claim = if need == Need::Calm { Claim::Growth } else { Claim::Reclaiming };
@@ -153,7 +157,7 @@ impl Reclaimer {
             .unwrap_or(u64::MAX)
             .saturating_sub(state.reserve.keep_free(claim, 0));
         if costs[..count].iter().sum::<u64>() > room {
-            count = copy_costs[..count].iter().take_while(|&&cost| cost == 0).count();
+            count = plain[..count].iter().take_while(|&&cost| cost == 0).count();
         }
         let end = start.plus(count as u64 * segment);
         let floor = floors[count..].iter().copied().fold(head, Lsn::min);
@@ -180,7 +184,7 @@ impl Reclaimer {
         let (State { summons, reserve, .. }, head) = (&*self.log.state, self.log.wal.end_lsn());
         let plea = summons.take_plea();
         if let (Some(plea), Some((state, answer))) = (plea, &self.futile)
-            && *state == (self.need(Some(plea)), head, self.lowest_slot())
+            && *state == (self.need(Some(plea)), head, self.lowest_held())
         {
             summons.answer(plea, answer.clone());
             return self.spell.take();
@@ -212,14 +216,17 @@ impl Reclaimer {
             let event = event!(WARN, error = error.to_string(); "space cannot be reclaimed");
             self.log.wal.parts.progress.host.notifier.report(event);
         }
-        let has_gained = spell.freed > spell.written;
+        // With no change meanwhile, all that was added is the spell's own: padding and time stamps too.
+        let State { summons, reserve, .. } = &*self.log.state;
+        let added = self.log.wal.end_lsn().since(spell.began_at) + reserve.small_change();
+        let has_gained = spell.freed > if summons.has_changed() { spell.written } else { added };
         if let Some(plea) = spell.plea.take_if(|_| has_gained || !goes_on) {
             let answer = if has_gained { Answer::Gained } else { Answer::Futile(failure.clone()) };
-            let state = (self.need(Some(plea)), self.log.wal.end_lsn(), self.lowest_slot());
+            let state = (self.need(Some(plea)), self.log.wal.end_lsn(), self.lowest_held());
             // A caller may have trimmed meanwhile, and a failure may pass.
-            let is_final = !has_gained && failure.is_none() && !self.log.state.summons.has_shrunk();
+            let is_final = !has_gained && failure.is_none() && !summons.has_shrunk();
             self.futile = is_final.then(|| (state, answer.clone()));
-            self.log.state.summons.answer(plea, answer);
+            summons.answer(plea, answer);
         }
         self.spell = goes_on.then_some(spell);
     }

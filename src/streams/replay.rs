@@ -8,7 +8,6 @@ use super::locations::Location;
 use super::record::{MAX_INDEX, Op, Record, Saved, broken};
 use super::stream::{Bounds, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::record::HEADER_BYTES;
 use crate::lsn::Lsn;
 use crate::read::Reader;
 
@@ -25,8 +24,6 @@ pub struct Rebuilt {
     pub last_save: Option<Lsn>,
     /// The streams that may lack something from before the log's start. Only a cut brings that about.
     pub incomplete: Vec<u64>,
-    /// Where replay began, and how many bytes less the log takes from there than plain records would.
-    pub squeezed: (Lsn, u64),
 }
 
 /// A save, as far as it has been loaded.
@@ -57,17 +54,17 @@ pub fn note_for(start: Lsn) -> [u8; 8] {
 }
 
 impl Log<'_> {
-    /// Visits the records from `start` on. Gives what they would take plain.
+    /// Visits the records from `start` on.
     #[inline]
     pub fn walk(
         &self,
         start: Lsn,
         mut visit: impl FnMut(Record<'_>, At) -> Result<()>,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         if start >= self.kept.end {
-            return Ok(0);
+            return Ok(());
         }
-        let (mut reader, mut batch_start, mut plain) = ((self.read_from)(start)?, None, 0);
+        let (mut reader, mut batch_start) = ((self.read_from)(start)?, None);
         while reader.position() < self.kept.end {
             let record = match reader.next_record() {
                 Ok(Some(record)) if record.lsn() < self.kept.end => record,
@@ -80,10 +77,9 @@ impl Log<'_> {
             let at =
                 At { batch_start: *batch_start.get_or_insert(record.lsn()), lsn: record.lsn() };
             batch_start.take_if(|_| record.ends_batch());
-            plain += HEADER_BYTES + record.data().len() as u64;
             visit(Record::read(record.data(), at.lsn)?, at)?;
         }
-        Ok(plain)
+        Ok(())
     }
 
     /// The starts of the whole saves. It reads all records.
@@ -95,7 +91,7 @@ impl Log<'_> {
             }
             Ok(())
         });
-        walked.map_err(as_damage).map(|_| starts)
+        walked.map_err(as_damage).map(|()| starts)
     }
 
     /// Goes by the save at `hint` if there is a whole one, and else by the last.
@@ -139,8 +135,8 @@ impl Log<'_> {
             Ok(())
         });
         match (walked, last_save) {
-            (Ok(plain), Some(_)) => Ok(Ok(self.finish(base, last_save, (start, plain)))),
-            (Ok(_), None) => Ok(Err(impossible(start))),
+            (Ok(()), Some(_)) => Ok(Ok(self.finish(base, last_save))),
+            (Ok(()), None) => Ok(Err(impossible(start))),
             (Err(error), None)
                 if matches!(error.kind(), ErrorKind::InvalidLsn | ErrorKind::Damaged) =>
             {
@@ -165,22 +161,11 @@ impl Log<'_> {
             Stream::apply(stream, op, Location::of(op, at.batch_start, at.lsn));
             Ok(())
         });
-        Ok(self.finish(
-            Base { streams, ..Base::default() },
-            None,
-            (self.kept.start, walked.map_err(as_damage)?),
-        ))
+        walked.map_err(as_damage).map(|()| self.finish(Base { streams, ..Base::default() }, None))
     }
 
-    /// `plain` is what the records from `start` on would take as plain ones.
-    fn finish(
-        &self,
-        Base { streams, lowest, .. }: Base,
-        last_save: Option<Lsn>,
-        (start, plain): (Lsn, u64),
-    ) -> Rebuilt {
-        let squeezed = (start, plain.saturating_sub(self.kept.end.since(start)));
-        let mut rebuilt = Rebuilt { last_save, squeezed, ..Rebuilt::default() };
+    fn finish(&self, Base { streams, lowest, .. }: Base, last_save: Option<Lsn>) -> Rebuilt {
+        let mut rebuilt = Rebuilt { last_save, ..Rebuilt::default() };
         let may_lack = lowest.is_some_and(|lowest| lowest < self.kept.start);
         for (id, mut stream) in streams {
             if may_lack && self.trim_to_kept(&mut stream) || last_save.is_none() && stream.is_some()

@@ -75,7 +75,12 @@ impl Reserve {
 
     /// The most that a save takes just now.
     pub fn save_size(&self) -> u64 {
-        self.load().weight + SMALL_CHANGE + self.padding
+        self.load().weight + self.small_change()
+    }
+
+    /// The most that one takes, with its flush.
+    pub fn small_change(&self) -> u64 {
+        SMALL_CHANGE + self.padding
     }
 
     /// What `claim` leaves free, if it adds `weight` to the index.
@@ -85,14 +90,14 @@ impl Reserve {
 
     /// What growth leaves free even in a log with no streams.
     pub fn least(&self) -> u64 {
-        self.for_index(Claim::Growth, SMALL_CHANGE + self.padding, 0)
+        self.for_index(Claim::Growth, self.small_change(), 0)
     }
 
     fn for_index(&self, claim: Claim, save: u64, streams: u64) -> u64 {
         let shares = [
             self.segment + self.extra,
             save + self.segment + self.segment / 8,
-            2 * streams * (SMALL_CHANGE + self.padding),
+            2 * streams * self.small_change(),
             save,
         ];
         shares[claim as usize..].iter().sum()

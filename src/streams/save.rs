@@ -12,6 +12,7 @@ use super::stream::Stream;
 use crate::append::{Gate, Pass};
 use crate::codec::Batch;
 use crate::error::Result;
+use crate::flush::Purpose;
 use crate::lsn::Lsn;
 use crate::wal::Wal;
 
@@ -56,7 +57,7 @@ pub fn save(
     };
     for (id, slot) in slots {
         let slot = slot.lock();
-        let (stream, as_of) = (slot.stream.clone(), wal.end_lsn());
+        let (stream, removed_at, as_of) = (slot.stream.clone(), slot.removed_at, wal.end_lsn());
         drop(slot);
         match stream {
             Some(stream) => {
@@ -65,6 +66,7 @@ pub fn save(
                 }
                 saver.add_stream(id, &stream, as_of)?;
             }
+            None if removed_at < start => {}
             None => saver.add(Record::Saved(id, Saved::Absent { as_of }))?,
         }
     }
@@ -94,6 +96,8 @@ impl Saver<'_> {
     fn add(&mut self, record: Record<'_>) -> Result<()> {
         if self.batch.plain_size() >= self.batch_size {
             self.append()?;
+            // Or it would fill the ring, and a commit would have to write all of that.
+            self.wal.parts.flusher.write_out(self.wal.end_lsn(), Purpose::Own)?;
         }
         record.add_to(&mut self.batch, &mut self.front);
         Ok(())

@@ -117,8 +117,13 @@ impl Stream {
             Op::Delete(key) => stream.set(key, None),
             Op::Copy(..) | Op::Remove => {}
         }
-        let (Op::Push(index, _) | Op::Cut(index)) = op else { return None };
-        (!old.is_empty() && index < old.end).then_some(index.max(old.trimmed))
+        // A stream that a cut has emptied may start again lower.
+        let from = match op {
+            Op::Push(index, _) => index,
+            Op::Cut(_) => new.end,
+            _ => return None,
+        };
+        (!old.is_empty() && from < old.end).then_some(from)
     }
 
     pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) {

@@ -20,8 +20,8 @@ pub struct Summons {
     next_look: AtomicU64,
     /// Whether anything has been dropped since it last looked.
     has_shrunk: AtomicBool,
-    /// How many bytes less the changes took in the log than they would as plain records.
-    pub squeezed: AtomicU64,
+    /// Whether any change has been made since then.
+    has_changed: AtomicBool,
     pleas: Mutex<Pleas>,
 }
 
@@ -33,8 +33,9 @@ pub struct Plea {
     pub claim: Claim,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub enum Answer {
+    #[default]
     Gained,
     /// With the error that stopped it, if one did.
     Futile(Option<Error>),
@@ -48,19 +49,22 @@ struct Pleas {
 }
 
 impl Summons {
-    pub fn new(progress: &Progress, squeezed: u64) -> Summons {
+    pub fn new(progress: &Progress) -> Summons {
         Summons {
             bell: progress.new_bell(),
             answers: progress.new_queue(),
             next_look: AtomicU64::new(0),
             has_shrunk: AtomicBool::new(false),
-            squeezed: squeezed.into(),
+            has_changed: AtomicBool::new(false),
             pleas: Mutex::default(),
         }
     }
 
     #[inline]
     pub fn note_change(&self, end: Lsn, has_shrunk: bool) {
+        if !self.has_changed() {
+            self.has_changed.store(true, Relaxed);
+        }
         // Always a write, so that a look which clears the flag later also sees what was dropped.
         let is_news = has_shrunk && !self.has_shrunk.swap(true, AcqRel);
         if is_news || self.is_passed_by(end) {
@@ -91,7 +95,13 @@ impl Summons {
         self.has_shrunk.load(Relaxed)
     }
 
+    #[inline]
+    pub fn has_changed(&self) -> bool {
+        self.has_changed.load(Relaxed)
+    }
+
     pub fn begin_look(&self, next: Lsn) {
+        self.has_changed.store(false, Relaxed);
         self.next_look.store(next.into(), Relaxed);
         self.has_shrunk.swap(false, AcqRel);
     }

@@ -1,30 +1,34 @@
 //! What is live in which segment, and what moving it would take. It goes through the whole index.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::gate::State;
 use super::plan::{cost_of, heaviest};
+use super::reserve::Claim;
+use crate::codec::Batch;
 use crate::lsn::Lsn;
 use crate::wal::Wal;
 
 /// A stream is heavy only for what it holds before so many of the newest segments.
 const HEAVY_AGE: u64 = 8;
 
+/// How many entries tell how well copies would compress, and how much of each.
+const SAMPLES: u64 = 16;
+const SAMPLE_BYTES: usize = 4 << 10;
+const LARGEST_SAMPLED: u32 = 1 << 20;
+
 #[derive(Clone)]
 pub struct Surveyor {
     pub wal: Arc<Wal>,
     pub state: Arc<State>,
     pub segment: u64,
-    /// From here on it is known how well the changes were compressed.
-    pub measured_from: Lsn,
 }
 
 pub struct Survey {
     /// The start of the checkpoint's segment.
     pub start: Lsn,
     pub head: Lsn,
-    /// For each segment from there: what its live entries would take again, and their first batch.
+    /// For each segment from there: what its live entries take as plain records, and their first batch.
     pub costs: Vec<u64>,
     pub floors: Vec<Lsn>,
 }
@@ -43,30 +47,71 @@ impl Surveyor {
                 floors[place] = floors[place].min(at.batch_start());
             });
         }
-        let compress = self.compressor();
-        Survey { start, head, costs: costs.into_iter().map(compress).collect(), floors }
+        Survey { start, head, costs, floors }
     }
 
     fn oldest_segment(&self) -> Lsn {
         self.wal.parts.retention.control().checkpoint.align_down(self.segment)
     }
 
-    /// Guesses what plain records take in this log.
-    fn compressor(&self) -> impl Fn(u64) -> u64 + use<> {
-        let stored = u128::from(self.wal.end_lsn().since(self.measured_from)) + 1;
-        let plain = stored + u128::from(self.state.summons.squeezed.load(Relaxed));
-        move |bytes| (u128::from(bytes) * stored).div_ceil(plain) as u64
+    /// Guesses, from a sample, what copies of the entries below `end` take for each plain byte. As plain
+    /// records they all take `total`.
+    pub fn compressor(&self, end: Lsn, total: u64) -> impl Fn(u64) -> u64 + use<> {
+        let (appender, mut batch) = (&self.wal.parts.appender, Batch::new());
+        if total > 0 && !appender.codec.is_plain() {
+            // One that cannot be read only makes the sample smaller.
+            let lsns = self.sample(end, total.div_ceil(SAMPLES));
+            let _ = self.wal.read_many(&lsns, |_, record| {
+                batch.push(&record[..record.len().min(SAMPLE_BYTES)])
+            });
+            let _ = appender.codec.prepare(&mut batch);
+        }
+        let [stored, plain] =
+            [batch.stored_size(), batch.plain_size()].map(|it| u128::from(it.max(1)));
+        move |bytes| (u128::from(bytes) * stored.min(plain)).div_ceil(plain) as u64
+    }
+
+    /// An entry for each `stride` bytes of those below `end`.
+    fn sample(&self, end: Lsn, stride: u64) -> Vec<Lsn> {
+        let (mut lsns, mut passed) = (Vec::new(), stride / 2);
+        for (id, (first, locations)) in self.state.index.locations() {
+            let cost_of = cost_of(id, first + locations.len() as u64);
+            for at in locations.from(0).filter(|at| at.batch_start() < end) {
+                passed += cost_of(at);
+                if passed >= stride {
+                    passed %= stride;
+                    lsns.extend((at.len <= LARGEST_SAMPLED).then_some(at.lsn));
+                }
+            }
+        }
+        lsns
     }
 
     pub fn heavy(&self) -> Vec<u64> {
-        let age = (HEAVY_AGE * self.segment).min(self.capacity() / 4);
-        let (end, compress) =
-            (self.wal.end_lsn().minus(age).align_down(self.segment), self.compressor());
-        let held = self.state.index.locations().map(|(id, (first, locations))| {
+        let age =
+            if self.is_tight() { 0 } else { (HEAVY_AGE * self.segment).min(self.usable() / 4) };
+        let end = self.wal.end_lsn().minus(age);
+        let held = Vec::from_iter(self.state.index.locations().map(|(id, (first, locations))| {
             let old = locations.from(0).filter(|at| at.batch_start() < end);
-            (id, compress(old.map(cost_of(id, first + locations.len() as u64)).sum()))
-        });
+            (id, old.map(cost_of(id, first + locations.len() as u64)).sum())
+        }));
+        let compress = self.compressor(end, held.iter().map(|&(_, bytes)| bytes).sum());
+        let held = held.into_iter().map(|(id, bytes)| (id, compress(bytes)));
         heaviest(held.collect(), end.since(self.oldest_segment()))
+    }
+
+    /// Whether less than a quarter is left of what pushes may use.
+    pub fn is_tight(&self) -> bool {
+        let reserve = self.state.reserve.keep_free(Claim::Growth, 0);
+        self.wal
+            .parts
+            .gauge
+            .room()
+            .is_some_and(|room| room.saturating_sub(reserve) <= self.usable() / 4)
+    }
+
+    fn usable(&self) -> u64 {
+        self.capacity().saturating_sub(self.state.reserve.keep_free(Claim::Growth, 0))
     }
 
     pub fn capacity(&self) -> u64 {

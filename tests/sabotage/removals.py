@@ -282,7 +282,7 @@ REMOVALS = [
         "shares[4..]",
     ),
     Removal(
-        "streams-reuse-beside-a-reader",
+        "reuse-beside-a-reader",
         "space/supply.rs",
         "!self.source.is_being_cached(spare)",
         "(!self.source.is_being_cached(spare) || true)",

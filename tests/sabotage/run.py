@@ -27,6 +27,7 @@ STAGES = [
     ("a_truncation", 1),
     ("a_finished_segment", 1),
     ("what_is_erased", 1),
+    ("a_file_is_not_reused", 1),
     ("overlapping_rounds", 60_000),
     ("random_crashes", 300_000),
 ]

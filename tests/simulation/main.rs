@@ -41,10 +41,10 @@ mod tally;
 mod upgrades;
 mod world;
 
-use pagewal::sim::{Fault, SimDisk};
+use pagewal::sim::{Fault, Op, SimDisk};
 use pagewal::sync::Method;
 use pagewal::vfs::Dir;
-use pagewal::{ErrorKind, Options};
+use pagewal::{DirectIo, ErrorKind, Options};
 use testkit::model;
 
 use exhaustive::{Script, explore, play, play_offline};
@@ -303,4 +303,32 @@ fn a_disk_behind_a_pointer_still_replays_its_seed() {
         options.open("log").unwrap().history()
     };
     assert_eq!(history(), history());
+}
+
+#[test]
+fn a_file_is_not_reused_beside_a_read_through_the_cache() {
+    let disk = SimDisk::new(0);
+    disk.set_stale_pages(true);
+    let options = Options::new().vfs(disk.clone()).segment_size(64 * KIB).buffer_size(16 << 10);
+    let wal = std::sync::Arc::new(options.open("log").unwrap());
+    let old = wal.commit(b"old").unwrap();
+    wal.commit(&[1; 200_000]).unwrap();
+    let waiting = std::sync::Mutex::new(Some(wal.clone()));
+    disk.on_call(move |call| {
+        let is_cached = matches!(call.op, Op::Read { mode, .. } if !mode.direct);
+        let taken = waiting.lock().unwrap().take_if(|_| is_cached);
+        if let Some(wal) = taken {
+            wal.checkpoint(wal.end_lsn()).unwrap();
+            wal.commit(&[2; 300_000]).unwrap();
+        }
+        None
+    });
+    let _ = wal.read_at(old.lsn, &mut Vec::new());
+    assert!(wal.stats().segments_recycled > 0);
+    drop(wal);
+    let read = options
+        .direct_io(DirectIo::Never)
+        .open("log")
+        .and_then(|wal| Ok(wal.replay()?.next_record()?.is_some()));
+    assert!(matches!(read, Ok(true)), "promise 5 broken: a stale page gives {read:?}");
 }

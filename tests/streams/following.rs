@@ -127,3 +127,15 @@ fn a_cancelled_append_happens_whole_or_not_at_all() {
     let streams = open();
     [1, 2].into_iter().for_each(|id| assert_holds(&streams, id, 0..end, 2 * KIB));
 }
+
+#[test]
+fn a_follower_gets_all_of_a_stream_that_starts_again_lower() {
+    let (_dir, streams) = new_streams();
+    let mut follower = streams.follow(1, 0).unwrap();
+    streams.flush(push(&streams, 1, 10..12, 10).unwrap().lsn).unwrap();
+    assert_eq!(next(&mut follower), (Followed::Entries, vec![10, 11]));
+    commit(&streams, |it| it.cut(1, 10)).unwrap();
+    streams.flush(push(&streams, 1, 8..11, 10).unwrap().lsn).unwrap();
+    assert_eq!(next(&mut follower), (Followed::Cut(0), vec![]));
+    assert_eq!(next(&mut follower), (Followed::Entries, vec![8, 9, 10]));
+}

@@ -72,16 +72,16 @@ fn fill(disk: &SimDisk, streams: &Streams) -> Lsn {
     before_trim
 }
 
-/// Leaves two whole saves and an unfinished one, with steps within them and a stream that is absent.
+/// Leaves two whole saves and an unfinished one, with steps within them and a stream that they remove.
 fn write_busy(disk: &SimDisk) -> &'static str {
-    let options = options("").buffer_size(8 * KIB).vfs(disk.clone());
+    let options = options("").vfs(disk.clone());
     let streams = Arc::new(options.open_streams("log").unwrap());
-    let follower = streams.follow(BUSY + 1, 0).unwrap();
     commit(&streams, |it| (0..8).for_each(|id| it.put(id, b"key", &entry(HOT, id)))).unwrap();
     let note = || inspect::open(Dir::on(disk.clone(), "log")).unwrap().last_checkpoint().note;
     let (mut notes, weak) = (BTreeSet::from([note()]), Arc::downgrade(&streams));
     for index in 0.. {
         commit(&streams, |it| it.push(HOT, index, &entry(HOT, index))).unwrap();
+        commit(&streams, |it| it.trim(BUSY + 1, 0)).unwrap();
         let (weak, before, is_last) = (weak.clone(), streams.end_lsn(), notes.len() == 3);
         disk.on_call(move |_| {
             let streams = weak.upgrade()?;
@@ -89,6 +89,7 @@ fn write_busy(disk: &SimDisk) -> &'static str {
             let (next, mut change) = (streams.range(BUSY).map_or(0, |it| it.end), Change::new());
             change.push(BUSY, next, &entry(BUSY, next));
             change.trim(BUSY, next);
+            change.remove(BUSY + 1);
             if saved > 0 {
                 _ = pin!(streams.append_async(&mut change))
                     .poll(&mut Context::from_waker(Waker::noop()));
@@ -102,7 +103,7 @@ fn write_busy(disk: &SimDisk) -> &'static str {
         }
         notes.insert(note());
     }
-    drop((follower, streams));
+    drop(streams);
     disk.restart();
     "log"
 }
@@ -182,6 +183,6 @@ fn the_golden_log_with_steps_within_its_saves_opens_whole() {
     let streams = small().open_streams(&dir).unwrap();
     assert_eq!(streams.ids(), Vec::from_iter((0..8).chain([HOT, BUSY])));
     (0..8).for_each(|id| assert_eq!(streams.get(id, b"key").unwrap(), Some(entry(HOT, id))));
-    assert_holds(&streams, HOT, 0..191);
-    assert_holds(&streams, BUSY, 35..36);
+    assert_holds(&streams, HOT, 0..184);
+    assert_holds(&streams, BUSY, 62..63);
 }

@@ -113,6 +113,11 @@ fn a_size_that_cannot_work_is_refused_at_once() {
     );
     let streams = small().max_size(5 * FILE).open_streams(&dir).unwrap();
     assert_fails(push(&streams, 1, 0..1, 3 * SEGMENT), ErrorKind::TooLarge, &["max_size"]);
+    assert_fails(
+        commit(&streams, |it| it.put(1, b"", &[7; SEGMENT])),
+        ErrorKind::TooLarge,
+        &["max_size"],
+    );
     push(&streams, 1, 0..1, SEGMENT).unwrap();
 }
 
@@ -196,4 +201,79 @@ fn a_slot_that_fills_the_log_is_named() {
     assert_fails(refused, ErrorKind::Full, &["archiver"]);
     streams.remove_slot("archiver").unwrap();
     (0..1000).for_each(|index| _ = step(index).unwrap());
+}
+
+#[test]
+fn a_log_that_filled_during_a_backup_takes_more_after_it() {
+    let (disk, streams) = simulated(small().max_size(8 * FILE));
+    let streams = Arc::new(streams);
+    (1..30).for_each(|id| _ = push(&streams, id, 0..1, 1000).unwrap());
+    let step =
+        |streams: &Streams| streams.append(&mut change(|it| it.push(0, 0, &payload(0, 4 * KIB))));
+    let (weak, refusals) = (Arc::downgrade(&streams), Arc::new(AtomicU64::new(0)));
+    let counted = refusals.clone();
+    disk.on_call(move |call| {
+        if call.path.starts_with("backup") && counted.fetch_add(1, Relaxed) == 0 {
+            let streams = weak.upgrade().unwrap();
+            for _ in 0..2 {
+                let refused = (0..1000).map(|_| step(&streams)).find(Result::is_err);
+                assert_fails(refused.unwrap(), ErrorKind::Full, &["backup"]);
+            }
+        }
+        None
+    });
+    streams.flush_all().unwrap();
+    streams.backup("backup").unwrap();
+    assert!(refusals.load(Relaxed) > 0);
+    (0..200).for_each(|_| _ = step(&streams).unwrap());
+}
+
+#[test]
+fn what_fills_a_log_is_heavy_however_large_the_reserve_and_whatever_went_before() {
+    for options in [small().pad_flushes(true), small().compression(Compression::Lz4)] {
+        let (_disk, streams) = simulated(options.max_size(16 * FILE));
+        commit(&streams, |it| (100..160).for_each(|id| it.put(id, b"vote", b"1"))).unwrap();
+        (0..2000).for_each(|_| {
+            _ = streams.append(&mut change(|it| it.push(9, 0, &[0; 30_000]))).unwrap()
+        });
+        commit(&streams, |it| it.remove(9)).unwrap();
+        fill(&streams, 1, 1000);
+        assert_eq!(streams.heavy(), [0]);
+    }
+}
+
+#[test]
+fn entries_that_do_not_compress_are_not_copied_for_others_that_did() {
+    let (disk, streams) = simulated(small().compression(Compression::Lz4));
+    (0..2000)
+        .for_each(|_| _ = streams.append(&mut change(|it| it.push(9, 0, &[0; 60_000]))).unwrap());
+    disk.advance(Duration::from_secs(5));
+    let before = u64::from(streams.end_lsn());
+    for index in 0..160 {
+        push(&streams, 1, index..index + 1, 4 * KIB).unwrap();
+        disk.advance(Duration::from_millis(100));
+    }
+    let written = u64::from(streams.end_lsn()) - before;
+    assert!(written < 11 * SEGMENT as u64, "{written} bytes were written");
+}
+
+#[test]
+fn followers_of_streams_that_do_not_exist_take_no_space() {
+    let (_disk, streams) = simulated(small().max_size(14 * FILE));
+    let _followers = Vec::from_iter((1..10_000).map(|id| streams.follow(id, 0).unwrap()));
+    churn(&streams, 0, 40);
+}
+
+#[test]
+fn a_change_that_cannot_fit_is_refused_also_while_others_keep_the_log_turning() {
+    let dir = temp_dir();
+    let streams = small().max_size(24 * FILE).open_streams(&dir).unwrap();
+    (0..80).for_each(|index| _ = push(&streams, 1, index..index + 1, 4 * KIB).unwrap());
+    std::thread::scope(|scope| {
+        let large = scope.spawn(|| push(&streams, 2, 0..1, 18 * SEGMENT));
+        while !large.is_finished() {
+            _ = streams.append(&mut change(|it| it.push(3, 0, &[7; 4 * KIB])));
+        }
+        assert_fails(large.join().unwrap(), ErrorKind::Full, &["max_size"]);
+    });
 }
