@@ -76,12 +76,19 @@ pub fn check_archive(root: &Path, wal: &Wal, ledger: &mut Ledger) {
 pub fn check_backups(root: &Path, wal: &Wal, ledger: &mut Ledger) {
     for (run, promised) in ledger.backups.clone() {
         let what = format!("backup {run}");
-        let options = Options::new().create(false).flush_interval(Duration::MAX);
-        let backup = match open_with_keys(&backup_dir(root, run), options, 1) {
+        let mut backup = match inspect::open(backup_dir(root, run)) {
             Err(error) if error.kind() == ErrorKind::NotFound && promised.end.is_none() => continue,
             opened => opened.unwrap_or_else(|error| panic!("{what}: {error}")),
         };
+        if !backup.key_ids().is_empty() {
+            backup.unlock(AllKeys(0)).unwrap();
+        }
+        // Before it is opened, since an open under another key pads it.
         let read = ledger.check_records(&what, backup.read_from(backup.first_lsn()).unwrap());
+        let options = Options::new().create(false).flush_interval(Duration::MAX);
+        let backup = open_with_keys(&backup_dir(root, run), options, 1);
+        let backup = backup.unwrap_or_else(|error| panic!("{what}: {error}"));
+        assert_eq!(backup.recovery().end, read.end, "where {what} opens");
         assert!(read.start <= backup.last_checkpoint().lsn, "{what} cannot be replayed");
         assert!(read.end >= promised.durable_before, "{what} lacks what was durable before it");
         assert_eq!(read.end, promised.end.unwrap_or(read.end), "the end of {what}");
