@@ -60,6 +60,10 @@ impl Volume {
         state.left = state.left.wrapping_sub(1);
         // The call that is struck takes long, so that later ones finish first.
         let fault = (state.left == 0).then_some(state.fault);
+        if fault.is_some() {
+            // The log outlives one that only strikes the erasing of a spare.
+            state.left = 300;
+        }
         let micros = match fault {
             Some(_) => state.rng.u64(..8000),
             None if range.is_empty() => state.rng.u64(..200),

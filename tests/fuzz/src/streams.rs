@@ -126,8 +126,10 @@ fn allowing_damage<T>(result: pagewal::Result<T>) -> Option<T> {
     result.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::Damaged, "{error}")).ok()
 }
 
-/// Each stream's id, first index, and entries unless they are damaged.
-fn read_all(streams: &Streams) -> Vec<(u64, u64, Option<Vec<Vec<u8>>>)> {
+/// A stream's id, first index, and entries unless they are damaged.
+type Content = (u64, u64, Option<Vec<Vec<u8>>>);
+
+fn read_all(streams: &Streams) -> Vec<Content> {
     let read = |id| {
         let (range, mut entries) = (streams.range(id).unwrap(), Entries::new());
         let read = allowing_damage(streams.read(id, range.clone(), usize::MAX, &mut entries));
