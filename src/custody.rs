@@ -148,22 +148,12 @@ impl Custody {
     pub fn check_all_files(&self, checkpoint: Lsn, most: usize) -> Result<()> {
         self.progress.guard(|| {
             self.check_files_in_use()?;
-            let (dir, highest) = (&self.store.dir, self.store.control().highest);
-            // A listing that fails, say for want of descriptors, proves nothing.
-            let Some(Ok(listing)) = dir.is_held().then(|| Listing::of(dir)) else { return Ok(()) };
-            let mut control = Control::clone(&self.store.control());
-            control.checkpoint = control.checkpoint.max(checkpoint);
-            let kept = || control.oldest().through(highest);
-            if let Some(number) = kept().find(|number| !listing.segments.contains(number)) {
-                let error = Error::taken("a segment", "moved or deleted");
-                return Err(error.in_file(self.source.files.path(number)));
-            }
-
-            let last = self.known.lock().last_checked;
-            let later = kept().filter(|&number| Some(number) > last);
-            for number in later.chain(kept().filter(|&number| Some(number) <= last)).take(most) {
-                self.check_segment(number)?;
-                self.known.lock().last_checked = Some(number);
+            let times_shrunk = self.store.times_shrunk();
+            match self.check_kept_segments(checkpoint, most) {
+                // The keeper has given prepared segments back meanwhile.
+                Err(_) if self.store.times_shrunk() != times_shrunk => {}
+                Ok(false) => return Ok(()),
+                checked => _ = checked?,
             }
             let Some(in_use) = self.in_use() else { return Ok(()) };
             let (written, version) = (self.progress.written(), self.check_segment(in_use)?);
@@ -173,5 +163,27 @@ impl Custody {
             known.ids = known.ids.split_off(&oldest.min(in_use));
             Ok(())
         })
+    }
+
+    /// Tells whether they could be looked at.
+    fn check_kept_segments(&self, checkpoint: Lsn, most: usize) -> Result<bool> {
+        let (dir, highest) = (&self.store.dir, self.store.control().highest);
+        // A listing that fails, say for want of descriptors, proves nothing.
+        let Some(Ok(listing)) = dir.is_held().then(|| Listing::of(dir)) else { return Ok(false) };
+        let mut control = Control::clone(&self.store.control());
+        control.checkpoint = control.checkpoint.max(checkpoint);
+        let kept = || control.oldest().through(highest);
+        if let Some(number) = kept().find(|number| !listing.segments.contains(number)) {
+            let error = Error::taken("a segment", "moved or deleted");
+            return Err(error.in_file(self.source.files.path(number)));
+        }
+
+        let last = self.known.lock().last_checked;
+        let later = kept().filter(|&number| Some(number) > last);
+        for number in later.chain(kept().filter(|&number| Some(number) <= last)).take(most) {
+            self.check_segment(number)?;
+            self.known.lock().last_checked = Some(number);
+        }
+        Ok(true)
     }
 }

@@ -150,6 +150,15 @@ impl Error {
         Error::new(ErrorKind::Io, message)
     }
 
+    pub(crate) fn panicked() -> Error {
+        Error::new(ErrorKind::Io, "the sync method or the file system panicked")
+    }
+
+    pub(crate) fn cut(end: Lsn) -> Error {
+        let message = "the log has been truncated, and this handle closed; use the new one";
+        Error::new(ErrorKind::Closed, message).at(end)
+    }
+
     pub(crate) fn closed() -> Error {
         Error::new(ErrorKind::Closed, "the log is closed; open it again to use it")
     }

@@ -16,14 +16,16 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::SystemTime;
 
+use crate::engine::Usage;
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::{Error, Result};
 use crate::format::history::History;
 use crate::lsn::Lsn;
-use crate::maintain::{self, Survey};
+use crate::maintain::{self, FinishedSegments, Survey};
 pub use crate::maintain::{Status, Verified};
 use crate::read::{Reader, TimePosition};
 use crate::store::{Checkpoint, Slot};
@@ -102,7 +104,8 @@ impl Inspection {
         self.survey.control.features.required.version()
     }
 
-    /// What it has ever been opened with, of `"lz4"`, `"zstd"`, `"encryption"`, `"times"` and `"streams"`.
+    /// What it has ever been opened with, of `"lz4"`, `"zstd"`, `"encryption"`, `"times"` and `"streams"`,
+    /// and `"slot_limits"` once a slot has had a limit.
     pub fn features(&self) -> Vec<&'static str> {
         self.survey.control.features.required.names().collect()
     }
@@ -161,6 +164,34 @@ impl Inspection {
     /// How many segment files there are, counting prepared and spare ones.
     pub fn segment_file_count(&self) -> u64 {
         self.survey.files
+    }
+
+    /// Where its disk space goes, as [`Wal::usage`](crate::Wal::usage) tells. `max_size` is not known here.
+    pub fn usage(&self) -> Usage {
+        self.survey.usage()
+    }
+
+    /// As [`Wal::boundary_at_or_after`](crate::Wal::boundary_at_or_after). It needs no key.
+    ///
+    /// # Errors
+    /// [`InvalidLsn`] past [`end_lsn`](Self::end_lsn), and those of [`Reader::next_record`].
+    pub fn boundary_at_or_after(&self, lsn: Lsn) -> Result<Lsn> {
+        self.survey.boundary_at_or_after(lsn, self.end_lsn())
+    }
+
+    /// The finished segments that come after the last one in `archive`, to archive a log from outside
+    /// its process. The directory is on the log's file system, and is created if need be.
+    ///
+    /// Here a segment is finished once the control file says so, which can take a second. Nothing keeps it
+    /// from being reused first, unless the writer has a slot. The list gives [`Closed`] once the log has
+    /// been opened again; inspect it anew.
+    ///
+    /// # Errors
+    /// - [`Trimmed`] if the log has let go of the next segment that `archive` needs.
+    /// - [`AlreadyExists`] if `archive` holds a log, another log or history, or more than this log does.
+    /// - [`InvalidOptions`] if this is an archive, [`Damaged`] and [`Io`].
+    pub fn segments_to_archive(&self, archive: impl AsRef<Path>) -> Result<FinishedSegments> {
+        FinishedSegments::lacking_in(&self.survey, archive.as_ref())
     }
 
     /// Damage at the tail, which would keep the log from opening. A reader gives this error once it

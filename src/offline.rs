@@ -1,15 +1,15 @@
-//! Changing a log that is not open.
+//! Changing a log that this process does not have open, or an archive.
 //!
-//! None of these works beside an open [`Wal`](crate::Wal), and each is safe to crash and to run again.
-//! Those that can give an LSN a new meaning start a new [`History`](crate::History): all but
-//! [`remove_slot`].
+//! Only [`ask_to_remove_slot`] and [`prune`] work beside an open [`Wal`](crate::Wal). Each is safe to
+//! crash and to run again. Those that can give an LSN a new meaning start a new
+//! [`History`](crate::History): [`truncate`], [`repair`] and [`restore`].
 
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::maintain;
-pub use crate::maintain::Repair;
+pub use crate::maintain::{Prune, Repair};
 use crate::vfs::Dir;
 
 /// Drops everything from `end` on, atomically. `end` is the start or the end of a batch.
@@ -68,4 +68,35 @@ pub fn restore(source: impl Into<Dir>, dir: impl Into<Dir>, end: Option<Lsn>) ->
 /// - [`Damaged`] for a bad or missing control file, [`Locked`], [`Unsupported`] and [`Io`].
 pub fn remove_slot(dir: impl Into<Dir>, name: &str) -> Result<()> {
     maintain::remove_slot(dir.into(), name)
+}
+
+/// Asks the log's running writer to remove a slot, and tells whether it is gone. That takes the right to
+/// create a file in `dir`. A writer looks once a second.
+///
+/// It waits as long as `keep_waiting` says so, which it asks every 20 ms, and then withdraws the request.
+/// A writer that had already seen it may still act.
+///
+/// # Errors
+/// - [`NotFound`] if there is no such log or slot.
+/// - [`Unsupported`] on a file system without [`open_dir`](crate::vfs::Vfs::open_dir).
+/// - [`Damaged`] for a bad or missing control file, [`Full`] and [`Io`].
+pub fn ask_to_remove_slot(
+    dir: impl Into<Dir>,
+    name: &str,
+    mut keep_waiting: impl FnMut() -> bool,
+) -> Result<bool> {
+    maintain::ask_to_remove_slot(dir.into(), name, &mut keep_waiting)
+}
+
+/// Plans to drop the files of an archive that are not needed to read from `before` on, changing nothing.
+/// `before` is any position. The newest file always stays.
+///
+/// It reads only headers, so it also drops a gap, or damage, that lies before.
+///
+/// # Errors
+/// - [`InvalidLsn`] past the archive's last file.
+/// - [`NotFound`] if `archive` is none, and [`InvalidOptions`] if it holds a log or a log's segments.
+/// - [`Damaged`] if it mixes histories or its newest file is bad, [`Unsupported`] and [`Io`].
+pub fn prune(archive: impl Into<Dir>, before: Lsn) -> Result<Prune> {
+    Prune::plan(archive.into(), before)
 }

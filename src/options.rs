@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flush::CommitDelay;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
+use crate::runtime::Workers;
 use crate::store::DirectIo;
 use crate::sync::{Method, SyncMethod};
 use crate::vfs::{Dir, OsVfs, Vfs};
@@ -56,6 +57,9 @@ impl Options {
             file_mode: None,
             erase_freed: false,
             reserve: 0,
+            start_at: Lsn::ZERO,
+            stall_after: Duration::from_secs(5),
+            workers: None,
             layer: Layer::NONE,
         };
         Options { vfs: Arc::new(OsVfs), settings }
@@ -114,7 +118,7 @@ impl Options {
     /// A file takes `segment_size + page_size`, and the limit must allow two. An append that might
     /// not fit even after a checkpoint, being larger than all segments but one, is
     /// [`TooLarge`](ErrorKind::TooLarge). Padding for [overlapping rounds](CommitDelay::Adaptive)
-    /// takes at most an eighth of it.
+    /// takes at most an eighth of it. A log that is larger when it is opened shrinks as checkpoints allow.
     pub fn max_size(mut self, bytes: u64) -> Options {
         self.settings.max_size = bytes;
         self
@@ -156,6 +160,30 @@ impl Options {
     /// know: that it was swapped for an older copy, or lost its very last flush.
     pub fn expect_at_least(mut self, lsn: Lsn) -> Options {
         self.settings.expect_at_least = lsn;
+        self
+    }
+
+    /// Has a new log's LSNs start at or above `lsn`, at most 2^59, so that they follow those that your files
+    /// have from another log. An existing log keeps its own.
+    pub fn start_at(mut self, lsn: Lsn) -> Options {
+        self.settings.start_at = lsn;
+        self
+    }
+
+    /// How long a call to the disk may take before [`Wal::health`](crate::Wal::health) calls it a stall: at
+    /// least 1 ms, 5 s by default, and never with [`Duration::MAX`]. Nothing is given up on.
+    pub fn stall_after(mut self, time: Duration) -> Options {
+        self.settings.stall_after = time;
+        self
+    }
+
+    /// Has `workers` do all of the log's background work, in place of threads of its own.
+    ///
+    /// A blocking commit still does its own I/O. Flushes for futures and the timer are the workers', so
+    /// no more of those are under way at once than there are workers. A single-threaded simulated disk
+    /// ignores this.
+    pub fn workers(mut self, workers: &Workers) -> Options {
+        self.settings.workers = Some(workers.clone());
         self
     }
 
@@ -256,7 +284,12 @@ impl Options {
             format!("`file_mode` is {mode:#o}; use from 0o600 to 0o777, written in octal")
         } else if self.settings.reserve > 64 << 30 {
             format!("`reserve` is {}; use 64 GiB or less", self.settings.reserve)
+        } else if u64::from(self.settings.start_at) > 1 << 59 {
+            format!("`start_at` is {}; use 2^59 or less", self.settings.start_at)
+        } else if self.settings.stall_after < Duration::from_millis(1) {
+            format!("`stall_after` is {:?}; use 1 ms or more", self.settings.stall_after)
         } else {
+            self.settings.workers.iter().try_for_each(Workers::check)?;
             self.settings.compression.check()?;
             let method = &self.settings.sync_method;
             return method.check_supported().map_err(|cause| {

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::ring::Ring;
 use crate::runtime::primitives::{AtomicLsn, AtomicU32};
@@ -52,6 +52,8 @@ pub struct Progress {
     health: AtomicU32,
     /// Set before `Fate::Failed` is.
     failure: OnceLock<Error>,
+    /// Where a truncation ends the log. Set before `Fate::Closing` is.
+    cut: OnceLock<Lsn>,
     /// Those who wait for `durable`, by position.
     waiters: Arc<Waiters>,
     listeners: parking_lot::Mutex<Listeners>,
@@ -81,6 +83,7 @@ impl Progress {
             first: AtomicLsn::new(first),
             health: AtomicU32::new(0),
             failure: OnceLock::new(),
+            cut: OnceLock::new(),
             waiters,
             listeners: listeners.into(),
         }
@@ -210,10 +213,8 @@ impl Progress {
     /// Runs I/O only on a log that has not failed, and poisons the log if the I/O fails or panics.
     pub fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_healthy()?;
-        let panicked =
-            |_| Err(Error::new(ErrorKind::Io, "the sync method or the file system panicked"));
         catch_unwind(AssertUnwindSafe(work))
-            .unwrap_or_else(panicked)
+            .unwrap_or_else(|_| Err(Error::panicked()))
             .map_err(|error| self.fail(error))
     }
 
@@ -228,14 +229,30 @@ impl Progress {
     /// Whether the log takes new work.
     pub fn check_accepting(&self) -> Result<()> {
         self.check_healthy()?;
-        if self.is(Fate::Closing) { Err(Error::closed()) } else { Ok(()) }
+        if self.is(Fate::Closing) { Err(self.closed()) } else { Ok(()) }
     }
 
     /// Whether the log may be read, as one that has failed still may.
     #[inline]
     pub fn check_open(&self) -> Result<()> {
         self.host.process.check()?;
-        if self.is(Fate::Closed) { Err(Error::closed()) } else { Ok(()) }
+        if self.is(Fate::Closed) { Err(self.closed()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn closed(&self) -> Error {
+        self.cut.get().map_or_else(Error::closed, |&end| Error::cut(end))
+    }
+
+    /// From now on no caller is told that the log has reached anything past `end`.
+    pub fn cut_at(&self, end: Lsn) {
+        self.cut.get_or_init(|| end);
+    }
+
+    /// The last step of telling a caller that the log has reached `target`.
+    #[inline]
+    pub fn check_uncut(&self, target: Lsn) -> Result<()> {
+        self.cut.get().filter(|&&end| end < target).map_or(Ok(()), |&end| Err(Error::cut(end)))
     }
 
     /// Lets an append that is being copied finish.
@@ -274,10 +291,12 @@ impl Progress {
     pub fn wait(&self, target: Lsn, timeout: Duration) -> Result<bool> {
         let deadline = self.host.scheduler.now().checked_add(timeout);
         let outcome = self.waiters.wait_until(target.into(), deadline, || self.outcome(target));
-        Ok(outcome.transpose()?.is_some())
+        let has_reached = outcome.transpose()?.is_some();
+        self.check_uncut(target).map(|()| has_reached)
     }
 
     pub fn poll(&self, place: &mut Option<Place>, target: Lsn, waker: &Waker) -> Poll<Result<()>> {
-        self.waiters.poll(place, (target.into(), waker), || self.outcome(target))
+        let polled = self.waiters.poll(place, (target.into(), waker), || self.outcome(target));
+        polled.map(|outcome| outcome.and_then(|()| self.check_uncut(target)))
     }
 }

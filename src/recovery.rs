@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
+use crate::format::history::History;
 use crate::format::record::Epoch;
 use crate::lsn::Lsn;
 use crate::read::{Verdict, judge, records_past_highest, whole_until};
@@ -150,4 +151,17 @@ pub fn begin_epoch(
     control.mark = start;
     control.state = state;
     Ok(())
+}
+
+/// Ends the log at `end`, in a new epoch and history, with every stored position at or before it.
+pub fn pull_back(control: &mut Control, end: Lsn, history: History) -> Result<()> {
+    if control.checkpoint > end {
+        control.checkpoint = end;
+        control.note.clear();
+        control.features.note_seal = None;
+    }
+    control.features.cut_at(end);
+    control.slots.values_mut().for_each(|slot| slot.lsn = end.min(slot.lsn));
+    control.history = history;
+    begin_epoch(control, end, control.epoch.pad_unit, LogState::Closed)
 }

@@ -11,12 +11,14 @@ use parking_lot::Mutex;
 use crate::codec::Sealer;
 use crate::custody::{Custody, FILES_PER_CHECK};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
+use crate::format::control::{Control, MAX_NOTE};
+use crate::format::features::Required;
 use crate::format::segment::SegmentNo;
+use crate::format::slots::{MAX_SLOT_NAME, MAX_SLOTS, SlotState};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
-use crate::runtime::Event;
-use crate::store::{self, Source, Store, UpdateError, no_slot};
+use crate::runtime::{Event, event};
+use crate::store::{self, Request, Source, Store, UpdateError, no_slot};
 
 pub struct Retention {
     progress: Arc<Progress>,
@@ -31,6 +33,8 @@ pub struct Retention {
     /// That of the latest stamp. It is stored, so that times still rise once all stamps are trimmed.
     /// A stamp is noted before it is published, which orders this.
     latest_time: AtomicU64,
+    /// How many checkpoints have been asked for. It orders nothing.
+    checkpoints: AtomicU64,
 }
 
 /// The log's records, as far as storing a position in them goes.
@@ -72,6 +76,7 @@ impl Retention {
             keeper_bell: keeper_bell.clone(),
             sealer,
             latest_time: store.control().features.latest_time.into(),
+            checkpoints: AtomicU64::new(0),
         }
     }
 
@@ -92,13 +97,25 @@ impl Retention {
         self.store.is_updating()
     }
 
-    /// Changes the control file, and brings the mark up to date with the same write.
+    pub fn checkpoints(&self) -> u64 {
+        self.checkpoints.load(Relaxed)
+    }
+
+    /// Changes the control file. The same write brings the mark up to date, and loses the slots that are due.
     pub fn update(&self, change: impl FnOnce(&mut Control) -> Result<()>) -> Result<()> {
+        let mut lost = Vec::new();
         let change = |control: &mut Control| {
             self.progress.check_healthy()?;
             change(control)?;
             control.mark = control.mark.max(self.progress.synced());
             control.features.latest_time = self.latest_time();
+            let (checkpoint, head) = (control.checkpoint, self.progress.head());
+            for (name, slot) in &mut control.slots {
+                if is_due_to_be_lost(slot, checkpoint, head) {
+                    slot.is_lost = true;
+                    lost.push(name.clone());
+                }
+            }
             Ok(())
         };
         let control = self.progress.guard(|| match self.store.update(change) {
@@ -107,6 +124,46 @@ impl Retention {
             Err(UpdateError::Failed(error)) => Err(error),
         })??;
         self.announce(&control);
+        for slot in lost {
+            let dir = self.store.dir.path.clone();
+            let event =
+                event!(WARN, dir = dir, slot = slot; "a slot has passed its limit, and is lost");
+            self.progress.host.notifier.report(event);
+            self.keeper_bell.notify();
+        }
+        Ok(())
+    }
+
+    /// The keeper's share: lets go of the slots that have passed their limit.
+    pub fn lose_slots(&self) -> Result<()> {
+        let (control, head) = (self.control(), self.progress.head());
+        let is_due = |slot| is_due_to_be_lost(slot, control.checkpoint, head);
+        if control.slots.values().any(is_due) { self.update(|_| Ok(())) } else { Ok(()) }
+    }
+
+    /// Whether another process could ask for something, and be heard.
+    pub fn expects_requests(&self) -> bool {
+        self.store.dir.is_held() && !self.control().slots.is_empty()
+    }
+
+    /// The keeper's share: removes the slots that another process has asked it to.
+    pub fn answer_requests(&self) -> Result<()> {
+        for name in self.control().slots.keys() {
+            let request = Request::to_remove(&self.store.dir, name);
+            if !request.is_made() {
+                continue;
+            }
+            // Looked at again in the update, since the slot may be a new one of that name by now.
+            self.update(|control| {
+                request.is_made().then(|| control.slots.remove(name));
+                Ok(())
+            })?;
+            // One that stays is tried again by whoever creates that slot.
+            let _ = request.delete();
+            let (dir, slot) = (self.store.dir.path.clone(), name.clone());
+            let event = event!(WARN, dir = dir, slot = slot; "a slot was removed on request");
+            self.progress.host.notifier.report(event);
+        }
         Ok(())
     }
 
@@ -124,13 +181,19 @@ impl Retention {
         self.progress.raise_stored(control.first(), control.mark);
     }
 
-    pub fn checkpoint(&self, log: &impl Boundaries, lsn: Lsn, note: &[u8]) -> Result<()> {
+    /// What can be refused with no I/O.
+    pub fn check_checkpoint(&self, note: &[u8]) -> Result<()> {
         if note.len() > MAX_NOTE {
             let message =
                 format!("a checkpoint's note has {} bytes; keep it to {MAX_NOTE}", note.len());
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
-        self.progress.check_accepting()?;
+        self.progress.check_accepting()
+    }
+
+    pub fn checkpoint(&self, log: &impl Boundaries, lsn: Lsn, note: &[u8]) -> Result<()> {
+        self.check_checkpoint(note)?;
+        self.checkpoints.fetch_add(1, Relaxed);
         self.custody.check_all_files(lsn, FILES_PER_CHECK)?;
         let mut note = note.to_vec();
         let seal =
@@ -142,10 +205,25 @@ impl Retention {
     }
 
     pub fn advance_slot(&self, log: &impl Boundaries, name: &str, lsn: Lsn) -> Result<()> {
-        let current =
-            |control: &Control| control.slots.get(name).copied().ok_or_else(|| no_slot(name));
+        let current = |control: &Control| {
+            let slot = control.slots.get(name).ok_or_else(|| no_slot(name))?;
+            slot.held().ok_or_else(|| Error::new(ErrorKind::Trimmed, lost_slot(name)).at(slot.lsn))
+        };
         self.advance(log, ("move a slot", lsn), current, |control| {
-            _ = control.slots.insert(name.to_owned(), lsn)
+            control.slots.get_mut(name).expect("`current` has found it").lsn = lsn;
+        })
+    }
+
+    pub fn limit_slot(&self, name: &str, limit: Option<u64>) -> Result<()> {
+        self.progress.check_accepting()?;
+        self.update(|control| {
+            control.slots.get_mut(name).ok_or_else(|| no_slot(name))?.limit = limit;
+            if limit.is_none() {
+                return Ok(());
+            }
+            control.features.required = control.features.required | Required::SLOT_LIMITS;
+            control.take_note_of_features();
+            control.features.check_fit()
         })
     }
 
@@ -181,9 +259,11 @@ impl Retention {
         self.progress.check_accepting()?;
         check_new_slot(&self.control(), name, lsn)?;
         log.make_storable("create a slot", lsn)?;
-        self.update(|control| {
+        // The keeper then looks out for requests.
+        self.release(|control| {
             check_new_slot(control, name, lsn)?;
-            control.slots.insert(name.to_owned(), lsn);
+            Request::to_remove(&self.store.dir, name).delete()?;
+            control.slots.insert(name.to_owned(), SlotState::at(lsn));
             Ok(())
         })
     }
@@ -219,7 +299,9 @@ impl Retention {
     /// The lowest position that a slot or a backup keeps, whatever the checkpoint.
     pub fn lowest_held(&self) -> Option<Lsn> {
         let (control, hold) = (self.control(), self.holds.lock().iter().copied().min());
-        control.slots.values().copied().chain(hold.map(|it| control.layout.start_of(it))).min()
+        // One that is past its limit holds only until the checkpoint passes it.
+        let slots = control.slots.values().filter(|slot| !slot.is_past_limit(self.progress.head()));
+        slots.filter_map(SlotState::held).chain(hold.map(|it| control.layout.start_of(it))).min()
     }
 
     /// Names the slots, or the backup, that keep a full log from reusing its oldest segment.
@@ -231,10 +313,8 @@ impl Retention {
         if self.holds.lock().iter().any(|&held| held <= control.oldest()) {
             return error.with_advice("wait for the backup in progress, which holds it back");
         }
-        let holding = control
-            .slots
-            .iter()
-            .filter(|(_, lsn)| control.layout.segment_of(**lsn) == control.oldest());
+        let held = control.slots.iter().filter_map(|(name, slot)| Some((name, slot.held()?)));
+        let holding = held.filter(|(_, lsn)| control.layout.segment_of(*lsn) == control.oldest());
         let names: Vec<String> = holding.map(|(name, lsn)| format!("{name:?} at {lsn}")).collect();
         if names.is_empty() {
             return error;
@@ -246,12 +326,25 @@ impl Retention {
     }
 }
 
+/// A slot at or past the checkpoint costs nothing, however far behind it is.
+fn is_due_to_be_lost(slot: &SlotState, checkpoint: Lsn, head: Lsn) -> bool {
+    !slot.is_lost && slot.lsn < checkpoint && slot.is_past_limit(head)
+}
+
+fn lost_slot(name: &str) -> String {
+    format!(
+        "the slot {name:?} has passed its limit and is lost; remove it, and start its reader again"
+    )
+}
+
 fn check_new_slot(control: &Control, name: &str, lsn: Lsn) -> Result<()> {
     let (kind, message) = if name.is_empty() {
         (ErrorKind::InvalidOptions, "a slot's name is empty; give it one".to_owned())
     } else if name.len() > MAX_SLOT_NAME {
         let message = format!("a slot's name has {} bytes; keep it to {MAX_SLOT_NAME}", name.len());
         (ErrorKind::TooLarge, message)
+    } else if control.slots.get(name).is_some_and(|slot| slot.is_lost) {
+        (ErrorKind::AlreadyExists, lost_slot(name))
     } else if control.slots.contains_key(name) {
         (
             ErrorKind::AlreadyExists,

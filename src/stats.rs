@@ -67,6 +67,14 @@ impl Stats {
         })?;
         Some(Duration::from_nanos(bucket_start(bucket + 1)))
     }
+
+    /// The same times as a histogram: in rising order, a time, and how many flushes took less than that but
+    /// not less than the time before. The buckets are always the same, and the last takes all that is longer.
+    pub fn sync_latency_buckets(&self) -> impl Iterator<Item = (Duration, u64)> + '_ {
+        let count = |bucket| self.latencies.0.get(bucket).copied().unwrap_or(0);
+        (0..BUCKETS)
+            .map(move |bucket| (Duration::from_nanos(bucket_start(bucket + 1)), count(bucket)))
+    }
 }
 
 fn ratio(amount: u64, per: u64) -> f64 {

@@ -10,7 +10,7 @@ use syn::{Attribute, Item, UseTree, Visibility};
 /// The top first. Those on one floor may use each other, one way.
 const FLOORS: [&[&str]; 16] = [
     &["streams"],
-    &["options", "wal", "io_mode", "inspect", "offline"],
+    &["options", "wal", "io_mode", "in_order", "inspect", "offline"],
     &["maintain"],
     &["engine"],
     &["append"],

@@ -136,7 +136,7 @@ impl Admission {
         if self.line.is_barred() && size > 0 {
             return None;
         }
-        self.ring.reserve(size, self.bound(keep_free)).ok()
+        self.ring.reserve(size, || self.bound(keep_free)).ok()
     }
 
     /// What an ordinary append leaves free.
@@ -290,7 +290,7 @@ impl Admission {
 
     fn try_for(&self, want: Want, keep_free: u64) -> Result<Reservation<'_>, Refusal> {
         match want {
-            Want::Bytes(size) => self.ring.reserve(size, self.bound(keep_free)),
+            Want::Bytes(size) => self.ring.reserve(size, || self.bound(keep_free)),
             Want::RestOfSegment(size) => {
                 self.ring.reserve_padding(|head| self.end_of_padding(head, size, keep_free))
             }

@@ -72,6 +72,12 @@ impl Frame {
         if is_cut { Err(SPLICED) } else { Ok(()) }
     }
 
+    /// Takes all but what [`check_followed_by`](Self::check_followed_by) goes by.
+    pub fn split_off(&mut self) -> Frame {
+        let trace = Frame { end: self.end, goes_on: self.goes_on, ..Frame::default() };
+        std::mem::replace(self, trace)
+    }
+
     /// Whether it is small enough to keep when nobody is reading it.
     pub fn is_small(&self) -> bool {
         self.data.capacity().max(self.body.capacity()) <= 4 * MAX_SHARED_DATA

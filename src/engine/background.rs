@@ -10,7 +10,7 @@ use crate::flush::{Flusher, Writer};
 use crate::lsn::Lsn;
 use crate::progress::{Fate, Progress};
 use crate::runtime::{Event, Moment, Next, Task};
-use crate::space::Space;
+use crate::space::{Reminder, Space};
 
 /// The log is idle after this long without an append. Noticing takes as long again at most.
 const IDLE: Duration = Duration::from_millis(400);
@@ -18,6 +18,7 @@ const IDLE: Duration = Duration::from_millis(400);
 pub struct Background {
     progress: Arc<Progress>,
     space: Arc<Space>,
+    reminder: Arc<Reminder>,
     flusher: Arc<Flusher>,
     writer: Arc<Writer>,
     admission: Arc<Admission>,
@@ -42,7 +43,7 @@ struct Timers {
 
 impl Background {
     pub fn new(
-        (progress, space): (&Arc<Progress>, &Arc<Space>),
+        (progress, space, reminder): (&Arc<Progress>, &Arc<Space>, &Arc<Reminder>),
         (flusher, writer): (&Arc<Flusher>, &Arc<Writer>),
         (admission, handovers): (&Arc<Admission>, &Arc<Handovers>),
         flush_interval: Duration,
@@ -51,6 +52,7 @@ impl Background {
         Background {
             progress: progress.clone(),
             space: space.clone(),
+            reminder: reminder.clone(),
             flusher: flusher.clone(),
             writer: writer.clone(),
             admission: admission.clone(),
@@ -83,6 +85,7 @@ impl Background {
         }
         if head != timers.head {
             (timers.head, timers.idle_at) = (head, now + IDLE);
+            self.reminder.note_growth();
         }
         if head != timers.checked && now >= timers.check_at {
             self.space.request_check();

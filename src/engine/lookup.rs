@@ -14,9 +14,10 @@ use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::read::{
     Bookmark, Followers, MOST_BYTES, Origin, Reader, Scanner, Shortcut, Span, TimePosition, Times,
-    replace,
+    boundary_at_or_after, replace,
 };
 use crate::retention::Boundaries;
+use crate::runtime::Proxy;
 use crate::store::{Checkpoint, Source, Store};
 
 /// Records that start this close together are fetched together: the bytes between cost less than
@@ -51,13 +52,19 @@ impl Lookup {
         progress: &Arc<Progress>,
         (store, source): (&Arc<Store>, &Arc<Source>),
         (flusher, decoder): (&Arc<Flusher>, Decoder),
+        proxy: &Arc<Proxy>,
     ) -> Lookup {
         let (segment_size, epoch) = (source.files.layout.segment_size, store.control().epoch);
         let followers = Arc::new(Followers::new(progress));
         Lookup {
             progress: progress.clone(),
             source: source.clone(),
-            origin: Origin::Open { progress: progress.clone(), followers, segment_size },
+            origin: Origin::Open {
+                progress: progress.clone(),
+                followers,
+                proxy: proxy.clone(),
+                segment_size,
+            },
             store: store.clone(),
             flusher: flusher.clone(),
             shortcut: Shortcut::new(progress, source, epoch, &decoder),
@@ -88,6 +95,27 @@ impl Lookup {
                 return found;
             }
         }
+    }
+
+    pub fn boundary_at_or_after(&self, lsn: Lsn) -> Result<Lsn> {
+        loop {
+            self.progress.check_open()?;
+            let first = self.progress.first();
+            let kept = first..self.write_out_at(lsn.max(first))?;
+            let found = boundary_at_or_after((&self.source, self.epoch), kept, lsn);
+            // It looks back from `lsn`, perhaps into a segment that has been reused meanwhile.
+            if found.is_ok() || self.origin.check_kept(first).is_ok() {
+                return found.map_err(|error| self.explain(lsn.max(first), error));
+            }
+        }
+    }
+
+    /// Fails unless the log could end at `end`, and be opened there. The caller holds its segments.
+    pub fn check_cut(&self, end: Lsn) -> Result<()> {
+        self.progress.check_accepting()?;
+        self.scanner_at(end, true)?;
+        let last = self.source.files.layout.segment_before(self.progress.head());
+        self.source.check_tail(end, last).map(drop)
     }
 
     pub fn replay(&self) -> Result<Reader> {

@@ -38,8 +38,8 @@ pub struct Opened {
     pub is_stamped: bool,
 }
 
-pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
-    let (scheduler, upgrade) = (&host.scheduler, Upgrade::new(settings)?);
+/// Locks the directory, having made it if a log is to be created.
+pub fn lock(dir: &Dir, settings: &Settings) -> Result<Lock> {
     let dir = &dir.clone().creating_with(dir.permissions_of(CONTROL).or(settings.file_mode));
     if !Listing::of(dir)?.has_log(dir)? {
         settings.check_creatable(dir)?;
@@ -48,7 +48,15 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
         }
         dir.create()?;
     }
-    let lock = Lock::take(dir)?;
+    Lock::take(dir)
+}
+
+pub fn open(
+    lock: Lock,
+    (settings, upgrade): (&Settings, &Upgrade<'_>),
+    host: &Host,
+) -> Result<Opened> {
+    let scheduler = &host.scheduler;
     let dir = &lock.dir.clone();
     let (listing, blocks) = (Listing::of(dir)?, lock.blocks()?);
     let created = !listing.has_log(dir)?;
@@ -58,7 +66,8 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
         settings.fit(dir, &layout, blocks)?;
         // A random first epoch keeps recovery's search for its bytes from matching common data.
         let epoch = (scheduler.random() >> 34) as u32 | 1 << 30;
-        let start = layout.start_of(SegmentNo::FIRST);
+        let start =
+            layout.start_of(SegmentNo::FIRST).max(settings.start_at.align_up(layout.segment_size));
         let mut control = Control::empty(layout, scheduler.random().into(), epoch, start);
         upgrade.begin(&mut control);
         Store::create(&lock, &control)?;
@@ -108,7 +117,9 @@ pub fn open(dir: &Dir, settings: &Settings, host: &Host) -> Result<Opened> {
         control.highest = highest;
         Ok(())
     })?;
-    supply.limit_spares();
+    supply.limit_spares(true);
+    // One that stays is tried again by whoever creates its slot.
+    listing.requests.iter().for_each(|request| _ = dir.remove(request));
     while spares.tend_one()? {}
 
     let recovery = Recovery {

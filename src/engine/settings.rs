@@ -9,6 +9,7 @@ use crate::flush::CommitDelay;
 use crate::format::features::Required;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
+use crate::runtime::Workers;
 use crate::store::{self, DirectIo, Segments};
 use crate::sync::SyncMethod;
 use crate::vfs::{Blocks, Dir};
@@ -36,6 +37,9 @@ pub struct Settings {
     pub file_mode: Option<u32>,
     pub erase_freed: bool,
     pub reserve: u64,
+    pub start_at: Lsn,
+    pub stall_after: Duration,
+    pub workers: Option<Workers>,
     pub layer: Layer,
 }
 

@@ -4,25 +4,31 @@
 use std::sync::Arc;
 
 use super::background::Background;
-use super::close::Closer;
+use super::close::{Closer, Proxies};
+#[cfg(feature = "metrics")]
+use super::dashboard::Dashboard;
+use super::health::Pulse;
 use super::lookup::Lookup;
-use super::open::{Opened, open};
+use super::monitor::Monitor;
+use super::open::{Opened, lock, open};
 use super::settings::Settings;
+use super::upgrade::Upgrade;
 use super::usage::Gauge;
 use crate::append::{Admission, Appender, Handovers, Line, Stamper};
 use crate::codec::{Codec, Decoder};
 use crate::custody::Custody;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Device, Filler, Flusher, Group, Planner, Writer, headroom};
+use crate::format::features::Required;
 use crate::format::record::HeaderFormat;
 use crate::lsn::Lsn;
 use crate::progress::{Fate, Progress};
 use crate::recovery::Recovery;
 use crate::retention::Retention;
 use crate::ring::{Drain, Ring};
-use crate::runtime::{Host, Task, event, report_here};
-use crate::space::{Files, Keeper, Remover, Space};
-use crate::store::Source;
+use crate::runtime::{Host, Proxy, Task, Threads, Watch, WouldWait, event, report_here};
+use crate::space::{Files, Keeper, Reminder, Remover, Space};
+use crate::store::{Lock, Source};
 use crate::vfs::{AlignedBuf, Dir};
 
 /// The parts that the public calls go to. Only [`Wal`](crate::Wal) and a layer over it have this, and it
@@ -37,13 +43,32 @@ pub struct Parts {
     pub closer: Arc<Closer>,
     pub space: Arc<Space>,
     pub gauge: Arc<Gauge>,
+    pub pulse: Arc<Pulse>,
+    pub reminder: Arc<Reminder>,
+    pub proxies: Proxies,
     pub stamper: Option<Stamper>,
 }
 
+/// Where a log is to be opened.
+pub enum Site {
+    Dir(Dir),
+    /// One that is locked already.
+    Locked(Lock),
+}
+
 /// Also gives what recovery found, and what is known to weaken a sync here.
-pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&'static str>)> {
-    let dir = dir.anchored()?;
-    let host = Host::new(dir.scheduler());
+pub fn start(site: Site, settings: &Settings) -> Result<(Parts, Recovery, Option<&'static str>)> {
+    let upgrade = Upgrade::new(settings)?;
+    let mut lock = match site {
+        Site::Dir(dir) => lock(&dir.anchored()?, settings)?,
+        Site::Locked(lock) => lock,
+    };
+    let host = Host::new(match (lock.dir.scheduler(), &settings.workers) {
+        (own, Some(workers)) if own.can_share_threads() => Arc::new(Threads::on(workers)),
+        (own, _) => own,
+    });
+    let watch = Arc::new(Watch::new(&host.scheduler));
+    lock.dir = lock.dir.clone().watched_by(&watch);
     let Opened {
         store,
         source,
@@ -55,13 +80,13 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
         sealer,
         needs_fresh_segment,
         is_stamped,
-    } = open(&dir, settings, &host)?;
+    } = open(lock, (settings, &upgrade), &host)?;
     let (control, segments, method) = (store.control(), &source.files, &settings.sync_method);
     let (layout, epoch, is_durable) =
         (control.layout, control.epoch, method.guarantee().is_durable());
     segments.report_fallback(&host);
     let (ring, drain) = make_ring(&source, recovery.end, settings)?;
-    report_opening(&dir, &recovery, caveat);
+    report_opening(&store.dir, &recovery, caveat);
 
     let progress = Arc::new(Progress::new(&host, counters, &ring, control.first()));
     let keeper_bell = progress.new_bell();
@@ -78,9 +103,14 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     files.open_ahead(supply.usable_end()).map_or(Ok(()), |(error, _)| Err(error))?;
     let space = Arc::new(Space::new(&progress, supply.usable_end(), &keeper_bell));
     space.set_reserve(settings.reserve);
+    space.set_opening(settings.layer.required != Required::NONE);
+    let reminder = Arc::new(Reminder::new(&progress, &retention));
     let remover = Remover::new(&progress, &spares);
-    let keeper =
-        Keeper::new((&progress, &retention, &custody), (&space, &files), (supply, &remover));
+    let keeper = Keeper::new(
+        (&progress, &retention, &custody),
+        (&space, &files, &reminder),
+        (supply, &remover),
+    );
 
     let device = Device::new(&progress, (segments, &files), &custody, method)?;
     let output = (Planner { layout, is_durable }, device, epoch.pad_unit);
@@ -89,7 +119,7 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     let filler = Filler::new((&progress, &ring, &writer), (format, epoch), is_durable);
     let flusher = Arc::new(Flusher::new(
         (&progress, &writer, &filler),
-        (&space, settings.max_size),
+        (&space, &reminder, settings.max_size),
         Group::new(settings.commit_delay, method.concurrent() && segments.syncs_beside_writes),
         store.dir.path.clone(),
     ));
@@ -115,19 +145,30 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     let appender = Appender::new(host.process, (codec, &admission, filler), &handovers);
 
     let background = Background::new(
-        (&progress, &space),
+        (&progress, &space, &reminder),
         (&flusher, &writer),
         (&admission, &handovers),
         settings.flush_interval,
     );
-    let lookup = Arc::new(Lookup::new(&progress, (&store, &source), (&flusher, decoder)));
+    let would_wait = would_wait(&progress, &flusher, &retention);
+    let proxies = Proxies::new(|| Proxy::new(&host, &would_wait));
+    let lookup = Lookup::new(&progress, (&store, &source), (&flusher, decoder), &proxies.reads);
+    let lookup = Arc::new(lookup);
     let limit = (settings.max_size < u64::MAX).then_some(capacity);
     let gauge = Arc::new(Gauge::new((&progress, &retention), (&space, &spares), limit));
+    let pulse = Arc::new(Pulse::new((&progress, &space), &watch, settings.stall_after));
+    #[cfg(feature = "metrics")]
+    let dashboard = Dashboard::new(&progress, &retention, &gauge, &store.dir.path);
+    let publish = Box::new(move |_health: &_| {
+        #[cfg(feature = "metrics")]
+        dashboard.publish(_health);
+    });
+    let monitor = Monitor::start((&progress, &pulse), publish, store.dir.path.clone());
     let closer = Arc::new(Closer::new(
         (&progress, &flusher, &writer),
         (&retention, &custody, remover),
         (&store, &source),
-        stamper.clone(),
+        (stamper.clone(), proxies.clone(), monitor),
     ));
 
     let start = |name, task: Box<dyn Task>| {
@@ -152,10 +193,36 @@ pub fn start(dir: Dir, settings: &Settings) -> Result<(Parts, Recovery, Option<&
     };
     run().inspect_err(|_| _ = closer.close())?;
     Ok((
-        Parts { progress, appender, flusher, retention, lookup, closer, space, gauge, stamper },
+        Parts {
+            progress,
+            appender,
+            flusher,
+            retention,
+            lookup,
+            closer,
+            space,
+            gauge,
+            pulse,
+            reminder,
+            proxies,
+            stamper,
+        },
         recovery,
         caveat,
     ))
+}
+
+/// Whether a call would have to wait for one that is under way, which only a simulation asks.
+fn would_wait(
+    progress: &Arc<Progress>,
+    flusher: &Arc<Flusher>,
+    retention: &Arc<Retention>,
+) -> WouldWait {
+    let (progress, flusher, retention) = (progress.clone(), flusher.clone(), retention.clone());
+    Arc::new(move || {
+        let is_filling = progress.ring.published().batch_end < progress.head();
+        retention.is_updating() || !progress.is(Fate::Failed) && (flusher.is_busy() || is_filling)
+    })
 }
 
 /// A ring that goes on at `end`. It starts with the log's last block, which will be written again.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::flush::headroom;
-use crate::format::control::FILE_SIZE;
+use crate::format::control::{Control, FILE_SIZE};
+use crate::format::slots::SlotState;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::retention::Retention;
@@ -23,7 +24,7 @@ pub struct Usage {
     /// How much more can be appended under [`max_size`](crate::Options::max_size), headers included,
     /// without the reserve. `None` if there is no limit.
     pub free_bytes: Option<u64>,
-    /// For each slot, how far it lies behind the checkpoint.
+    /// For each slot, how far it lies behind the checkpoint. A lost one holds nothing.
     pub held_bytes: BTreeMap<String, u64>,
 }
 
@@ -59,16 +60,26 @@ impl Gauge {
     }
 
     pub fn usage(&self) -> Usage {
-        let (control, head) = (self.retention.control(), self.progress.head());
-        let ((spares, in_use), layout) = (self.spares.count(), control.layout);
-        let ahead = control.highest.since(layout.segment_before(head));
+        let (control, (spares, in_use)) = (self.retention.control(), self.spares.count());
         let files = spares + control.highest.next().since(in_use);
-        let held = |(name, &lsn): (&String, &Lsn)| (name.clone(), control.checkpoint.since(lsn));
+        let free_bytes = self.room().map(|room| room.saturating_sub(self.space.reserve()));
+        Usage { free_bytes, ..Usage::of(&control, self.progress.head(), (files, spares)) }
+    }
+}
+
+impl Usage {
+    /// For a log with so many segment files, of which so many are spares.
+    pub(crate) fn of(control: &Control, end: Lsn, (files, spares): (u64, u64)) -> Usage {
+        let layout = control.layout;
+        let ahead = control.highest.since(layout.segment_before(end));
+        let held = |(name, slot): (&String, &SlotState)| {
+            (name.clone(), slot.held().map_or(0, |lsn| control.checkpoint.since(lsn)))
+        };
         Usage {
             disk_bytes: FILE_SIZE + files * layout.file_size(),
-            to_replay_bytes: head.since(control.checkpoint),
+            to_replay_bytes: end.since(control.checkpoint),
             spare_bytes: (spares + ahead) * layout.file_size(),
-            free_bytes: self.room().map(|room| room.saturating_sub(self.space.reserve())),
+            free_bytes: None,
             held_bytes: control.slots.iter().map(held).collect(),
         }
     }

@@ -10,6 +10,7 @@ use super::planner::Step;
 use crate::error::{Context, Result};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
+use crate::runtime::DiskCall;
 use crate::space::Segment;
 use crate::store::Segments;
 use crate::sync::SyncMethod;
@@ -50,9 +51,9 @@ impl Calls {
             }
             Step::SyncWrite(bytes) => {
                 let handle = segment.through.as_ref().unwrap_or(&segment.plain);
-                self.blame(segment, method.sync_write(&*handle.file, self.blocks_of(bytes)))?;
+                self.sync(segment, || method.sync_write(&*handle.file, self.blocks_of(bytes)))?;
             }
-            Step::SyncFile => self.blame(segment, method.sync_all(&*segment.plain.file))?,
+            Step::SyncFile => self.sync(segment, || method.sync_all(&*segment.plain.file))?,
             Step::ForceSync => segments.sync(&segment.plain, SyncKind::Data)?,
         }
         self.progress.counters.syncs.add(1);
@@ -91,7 +92,8 @@ impl Calls {
         layout.file_offset(from)..layout.file_offset(from) + bytes.end.align_up(block).since(from)
     }
 
-    fn blame(&self, segment: &Segment, synced: io::Result<()>) -> Result<()> {
+    fn sync(&self, segment: &Segment, call: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        let synced = self.segments.dir.watched(DiskCall::SyncSegment, call);
         if synced.is_ok() {
             return Ok(());
         }

@@ -24,7 +24,7 @@ pub struct Appended {
     /// The `end` of the append before this one; for the first, the [`end_lsn`](crate::Wal::end_lsn) that
     /// opening left.
     ///
-    /// Concurrent writers apply in log order by each waiting until `follows` has been applied.
+    /// [`InOrder`](crate::InOrder) uses it to have concurrent writers apply in log order.
     pub follows: Lsn,
 }
 
@@ -109,11 +109,11 @@ impl Filler {
 
     /// Pads the log to the end of a block, or of a larger pad unit, and gives that. It is never needed, so it is not done past
     /// `bound`, or once the log is closing.
-    pub fn pad_block(&self, bound: Lsn) -> Option<Lsn> {
+    pub fn pad_block(&self, bound: impl Fn() -> Lsn) -> Option<Lsn> {
         let unit = self.ring.block.max(self.epoch.pad_unit);
         let end = |head| match end_of_padding(head, unit) {
             _ if self.progress.check_accepting().is_err() => Err(Refusal::Closed),
-            end if end > bound => Err(Refusal::OutOfBounds(end)),
+            end if end > bound() => Err(Refusal::OutOfBounds(end)),
             end => Ok(end),
         };
         self.ring.reserve_padding(end).ok().map(|reservation| self.fill_padding(reservation))

@@ -12,7 +12,7 @@ use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::runtime::event;
 use crate::runtime::primitives::AtomicLsn;
-use crate::space::Space;
+use crate::space::{Reminder, Space};
 
 /// A round that takes longer than this is reported as an event.
 const SLOW_SYNC: Duration = Duration::from_millis(500);
@@ -24,6 +24,7 @@ pub struct Flusher {
     filler: Filler,
     group: Group,
     space: Arc<Space>,
+    reminder: Arc<Reminder>,
     /// Rounds are padded to overlap only while the log keeps fewer bytes than this.
     most_to_pad: u64,
     /// How far futures want the background task to flush.
@@ -35,7 +36,7 @@ pub struct Flusher {
 impl Flusher {
     pub fn new(
         (progress, writer, filler): (&Arc<Progress>, &Arc<Writer>, &Filler),
-        (space, max_size): (&Arc<Space>, u64),
+        (space, reminder, max_size): (&Arc<Space>, &Arc<Reminder>, u64),
         group: Group,
         dir: PathBuf,
     ) -> Flusher {
@@ -45,6 +46,7 @@ impl Flusher {
             filler: filler.clone(),
             group,
             space: space.clone(),
+            reminder: reminder.clone(),
             // So padding never takes more than this share of a limited log.
             most_to_pad: max_size / 8,
             requested: AtomicLsn::new(Lsn::ZERO),
@@ -54,7 +56,11 @@ impl Flusher {
 
     /// Returns once the durable end has reached `target`, sharing a sync with others.
     pub fn commit(&self, target: Lsn) -> Result<()> {
-        if self.count_commit(target) { self.join_group(target) } else { Ok(()) }
+        if self.count_commit(target) {
+            self.join_group(target)
+        } else {
+            self.progress.check_uncut(target)
+        }
     }
 
     /// Has the background task do that.
@@ -76,7 +82,7 @@ impl Flusher {
     pub(super) fn join_group(&self, target: Lsn) -> Result<()> {
         let flushed = self.group.flush(self, &self.progress, target, Urgency::Gather);
         self.progress.host.notifier.await_events();
-        flushed
+        flushed.and_then(|()| self.progress.check_uncut(target))
     }
 
     /// The background task's share: one committer on behalf of all futures.
@@ -91,10 +97,10 @@ impl Flusher {
 
     /// Returns once everything below `target` has been handed to the operating system.
     pub fn write_out(&self, target: Lsn, purpose: Purpose) -> Result<()> {
-        if self.progress.written() >= target {
-            return Ok(());
+        if self.progress.written() < target {
+            self.writer.write_until(self.filler.pad_flush(self.progress.head())?, purpose)?;
         }
-        self.writer.write_until(self.filler.pad_flush(self.progress.head())?, purpose)
+        self.progress.check_uncut(target)
     }
 
     /// Takes note of a read that ended at `end` and had to go to the device.
@@ -118,8 +124,8 @@ impl Rounds for Flusher {
         goal = self.filler.pad_flush(goal)?;
         // Where it is the writes that take the time they have to overlap, and so may share no block.
         if may_overlap && self.writer.has_slow_writes() {
-            let bound = self.space.prepared().minus(self.space.reserve());
-            let bound = bound.min(self.progress.first().plus(self.most_to_pad));
+            let most = self.progress.first().plus(self.most_to_pad);
+            let bound = || self.space.prepared().minus(self.space.reserve()).min(most);
             goal = self.filler.pad_block(bound).unwrap_or(goal);
         }
         self.writer.sync_until(goal, may_overlap)
@@ -127,6 +133,7 @@ impl Rounds for Flusher {
 
     fn note_round(&self, time: Duration) {
         self.progress.counters.flushes.record(time);
+        self.reminder.note_growth();
         if time > SLOW_SYNC {
             let event = event!(WARN, dir = self.dir.clone(), time = time; "a sync was slow");
             self.progress.host.notifier.report(event);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use super::flusher::Flusher;
 use crate::error::Result;
@@ -35,6 +36,16 @@ impl Flush {
     pub fn wait(self) -> Result<()> {
         self.flusher.progress.host.process.check()?;
         self.flusher.join_group(self.target.clone()?)
+    }
+
+    /// Blocks until the flush is done, and tells whether that was within `timeout`, even if the disk hangs.
+    ///
+    /// `false` never means that the records are absent. The flush goes on, and can be waited for again.
+    ///
+    /// # Errors
+    /// Those of [`Wal::flush`](crate::Wal::flush).
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        self.flusher.progress.wait(self.target.clone()?, timeout)
     }
 }
 

@@ -10,12 +10,11 @@ use super::features::Features;
 use super::history::History;
 use super::record::Epoch;
 use super::segment::{Layout, RawLayout, SegmentNo};
+use super::slots::{MAX_SLOT_NAME, MAX_SLOTS, RawLimit, SlotState};
 use super::{CHECKSUMMED_SIZE, Flaw, Le32, Le64, Novelty, decode_block, encode_block};
 use crate::lsn::Lsn;
 
 pub const MAX_NOTE: usize = 256;
-pub const MAX_SLOTS: usize = 32;
-pub const MAX_SLOT_NAME: usize = 64;
 
 /// Far enough apart that the two copies share no sector and no page of any supported system.
 pub const COPY_OFFSETS: [u64; 2] = [0, 64 << 10];
@@ -46,7 +45,7 @@ pub struct Control {
     pub checkpoint: Lsn,
     /// As it is stored: sealed, if `features` has a seal for it.
     pub note: Vec<u8>,
-    pub slots: BTreeMap<String, Lsn>,
+    pub slots: BTreeMap<String, SlotState>,
     /// `epoch` repeats its bits, and where sealing begins.
     pub features: Features,
 }
@@ -104,12 +103,17 @@ impl Control {
 
     /// The oldest position that anyone has asked to keep.
     pub fn first(&self) -> Lsn {
-        self.slots.values().copied().fold(self.checkpoint, Lsn::min)
+        self.held().fold(self.checkpoint, Lsn::min)
+    }
+
+    /// The positions of the slots that are not lost.
+    pub fn held(&self) -> impl Iterator<Item = Lsn> {
+        self.slots.values().filter_map(SlotState::held)
     }
 
     /// Whether `lsn` is stored here, and so is known to be a boundary.
     pub fn names(&self, lsn: Lsn) -> bool {
-        lsn == self.checkpoint || self.slots.values().any(|&slot| slot == lsn)
+        lsn == self.checkpoint || self.held().any(|slot| slot == lsn)
     }
 
     /// The oldest retained segment.
@@ -147,12 +151,13 @@ impl Control {
             ..Raw::zeroed()
         };
         raw.note[..self.note.len()].copy_from_slice(&self.note);
-        for (slot, (name, &lsn)) in raw.slots.iter_mut().zip(&self.slots) {
-            slot.lsn = Le64::new(lsn);
+        for (slot, (name, state)) in raw.slots.iter_mut().zip(&self.slots) {
+            slot.lsn = Le64::new(state.lsn);
             slot.name_len = Le32::new(name.len() as u32);
             slot.name[..name.len()].copy_from_slice(name.as_bytes());
         }
-        encode_block(MAGIC, &raw, self.features.encode())
+        let limits = Vec::from_iter(self.slots.values().map(SlotState::raw_limit));
+        encode_block(MAGIC, &raw, self.features.encode(Some(bytemuck::cast_slice(&limits))))
     }
 
     /// Returns the copy's sequence number and its content.
@@ -160,15 +165,21 @@ impl Control {
         const IMPOSSIBLE: Flaw = Flaw::Invalid("the control file holds impossible values");
         let (raw, features): (&Raw, _) =
             decode_block(MAGIC, block, "the control file fails its checksum")?;
-        let features = Features::decode(features)?;
+        let (features, limits) = Features::decode(features)?;
         let state = [LogState::Open, LogState::Closed, LogState::Backup]
             .into_iter()
             .find(|&state| state as u32 == raw.state.get())
             .ok_or(Flaw::Unknown(Novelty::Feature))?;
         let slots = raw.slots.get(..raw.slot_count.get() as usize).ok_or(IMPOSSIBLE)?;
-        let slots = slots.iter().map(|slot| {
+        let limits: &[RawLimit] = bytemuck::try_cast_slice(limits).map_err(|_| IMPOSSIBLE)?;
+        if limits.len() != if features.has_slot_limits() { slots.len() } else { 0 } {
+            return Err(IMPOSSIBLE);
+        }
+        let slots = slots.iter().enumerate().map(|(index, slot)| {
             let name = str::from_utf8(slot.name.get(..slot.name_len.get() as usize)?).ok()?;
-            Some((name.to_owned(), slot.lsn.get().into()))
+            let state = SlotState::at(slot.lsn.get().into());
+            let state = limits.get(index).map_or(Some(state), |limit| state.with_limit(limit))?;
+            Some((name.to_owned(), state))
         });
         let control = Control {
             layout: raw.layout.get()?,
@@ -197,7 +208,8 @@ impl Control {
     fn is_consistent(&self) -> bool {
         let Epoch { number, start, pad_unit, .. } = self.epoch;
         let Features { keys, note_seal, .. } = &self.features;
-        let mut positions = self.slots.values().copied().chain([self.checkpoint, start]);
+        let mut positions =
+            self.slots.values().map(|slot| slot.lsn).chain([self.checkpoint, start]);
         number != 0
             && self.epoch == Epoch::new(number, start, pad_unit, &self.features)
             && keys.as_ref().is_none_or(|keys| keys.last().start <= self.mark)

@@ -6,6 +6,7 @@ use std::ops::{BitOr, Range};
 use bytemuck::{Pod, Zeroable};
 
 use super::keys::{KeyTable, MAX_KEYS, NoteSeal};
+use super::slots::MAX_LIMITS_SIZE;
 use super::{FeatureBytes, Flaw, Le16, Le64, Novelty};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lsn::Lsn;
@@ -22,13 +23,15 @@ impl Required {
     pub const ENCRYPTION: Required = Required(1 | 1 << 3);
     pub const TIMES: Required = Required(1 | 1 << 4);
     pub const STREAMS: Required = Required(1 | 1 << 5);
+    pub const SLOT_LIMITS: Required = Required(1 | 1 << 6);
 
-    const NAMES: [(Required, &str); 5] = [
+    const NAMES: [(Required, &str); 6] = [
         (Required::LZ4, "lz4"),
         (Required::ZSTD, "zstd"),
         (Required::ENCRYPTION, "encryption"),
         (Required::TIMES, "times"),
         (Required::STREAMS, "streams"),
+        (Required::SLOT_LIMITS, "slot_limits"),
     ];
 
     #[inline]
@@ -39,6 +42,14 @@ impl Required {
     #[inline]
     pub fn has_frames(self) -> bool {
         [Required::LZ4, Required::ZSTD, Required::ENCRYPTION].iter().any(|&one| self.contains(one))
+    }
+
+    /// Without what concerns only the control file, and so may come at any time.
+    pub fn for_records(self) -> Required {
+        match self {
+            Required::SLOT_LIMITS => Required::NONE,
+            _ => Required(self.0 & !(Required::SLOT_LIMITS.0 ^ Required::VERSION_2.0)),
+        }
     }
 
     pub fn version(self) -> u32 {
@@ -57,7 +68,6 @@ impl Required {
         let what = match (self.0 & !known).trailing_zeros() {
             _ if !self.contains(Required::VERSION_2) => "without the feature that it always has",
             u64::BITS => return Ok(self),
-            6 => "with lost slots",
             7 => "with a mirror",
             _ => "with a later feature",
         };
@@ -76,6 +86,7 @@ impl BitOr for Required {
 const KEYS: u16 = 1;
 const NOTE_SEAL: u16 = 2;
 const LATEST_TIME: u16 = 3;
+const SLOT_LIMITS: u16 = 4;
 /// Bits of a tag that say where an unknown extension is not to be carried.
 const NOT_INTO_SEGMENTS: u16 = 0x8000;
 const NOT_PAST_A_CUT: u16 = 0x4000;
@@ -118,7 +129,18 @@ impl Features {
     pub fn for_segment(&self) -> Features {
         let mut own = Features { note_seal: None, latest_time: 0, ..self.clone() };
         own.unknown.retain(|tag, _| tag & NOT_INTO_SEGMENTS == 0);
-        own
+        own.leave_out_slot_limits()
+    }
+
+    pub fn has_slot_limits(&self) -> bool {
+        self.required.contains(Required::SLOT_LIMITS)
+    }
+
+    fn leave_out_slot_limits(mut self) -> Features {
+        let needs_words = self.optional != 0 || !self.unknown.is_empty();
+        let least = if needs_words { Required::VERSION_2 } else { Required::NONE };
+        self.required = self.required.for_records() | least;
+        self
     }
 
     /// The header of an archived copy of the segment that holds `range`, and that has `own` in its
@@ -129,7 +151,8 @@ impl Features {
         if keys.is_none() {
             required.0 &= !(Required::ENCRYPTION.0 ^ Required::VERSION_2.0);
         }
-        let mut copy = Features { required, optional: optional | own.optional, keys, ..own };
+        let copy = Features { required, optional: optional | own.optional, keys, ..own };
+        let mut copy = copy.leave_out_slot_limits();
         if !copy.fit() {
             copy.unknown.clear();
         }
@@ -153,7 +176,7 @@ impl Features {
     /// will put into it.
     pub fn covers(&self, needed: &Features) -> bool {
         let key = |of: &Features| of.keys.as_ref().map(|keys| (keys.last().id, keys.last().check));
-        self.required.contains(needed.required) && key(self) == key(needed)
+        self.required.contains(needed.required.for_records()) && key(self) == key(needed)
     }
 
     /// Adds those of the next segment in an archive.
@@ -186,17 +209,18 @@ impl Features {
         // With room for what an open log may add.
         let note_seal = self.keys.as_ref().map(|_| NoteSeal::default());
         let latest_time = u64::from(self.required.contains(Required::TIMES));
-        Features { note_seal, latest_time, ..self.clone() }.bytes().len()
+        Features { note_seal, latest_time, ..self.clone() }.bytes(Some(&[0; MAX_LIMITS_SIZE])).len()
             <= size_of::<FeatureBytes>()
     }
 
-    fn bytes(&self) -> Vec<u8> {
+    fn bytes(&self, slot_limits: Option<&[u8]>) -> Vec<u8> {
         let words =
             Words { required: Le64::new(self.required.0), optional: Le64::new(self.optional) };
         let known = [
             self.keys.as_ref().map(|keys| (KEYS, keys.encode())),
             self.note_seal.map(|seal| (NOTE_SEAL, seal.encode())),
             (self.latest_time > 0).then(|| (LATEST_TIME, self.latest_time.to_le_bytes().to_vec())),
+            slot_limits.filter(|_| self.has_slot_limits()).map(|it| (SLOT_LIMITS, it.to_vec())),
         ];
         let mut bytes = bytemuck::bytes_of(&words).to_vec();
         for (tag, content) in known.into_iter().flatten().chain(self.unknown.clone()) {
@@ -208,18 +232,19 @@ impl Features {
     }
 
     /// `None` for version 1. They were decoded from a block, or are known to fit.
-    pub(super) fn encode(&self) -> Option<FeatureBytes> {
+    pub(super) fn encode(&self, slot_limits: Option<&[u8]>) -> Option<FeatureBytes> {
         (self.required != Required::NONE).then(|| {
-            let (bytes, mut all) = (self.bytes(), [0; size_of::<FeatureBytes>()]);
+            let (bytes, mut all) = (self.bytes(slot_limits), [0; size_of::<FeatureBytes>()]);
             all[..bytes.len()].copy_from_slice(&bytes);
             all
         })
     }
 
-    pub(super) fn decode(bytes: Option<&FeatureBytes>) -> Result<Features, Flaw> {
+    /// Also gives the slots' limits, which belong with the slots.
+    pub(super) fn decode(bytes: Option<&FeatureBytes>) -> Result<(Features, &[u8]), Flaw> {
         let Some((words, extensions)) = bytes.map(|bytes| bytes.split_at(size_of::<Words>()))
         else {
-            return Ok(Features::default());
+            return Ok(Default::default());
         };
         let words: &Words = bytemuck::from_bytes(words);
         let required = Required(words.required.get()).check_known()?;
@@ -227,8 +252,8 @@ impl Features {
         features.with_extensions(extensions).ok_or(Flaw::Invalid("an extension is impossible"))
     }
 
-    fn with_extensions(mut self, mut bytes: &[u8]) -> Option<Features> {
-        let mut previous = 0;
+    fn with_extensions(mut self, mut bytes: &[u8]) -> Option<(Features, &[u8])> {
+        let (mut previous, mut slot_limits) = (0, &[][..]);
         while let Some(header) = bytes.split_off(..size_of::<ExtensionHeader>()) {
             let header: &ExtensionHeader = bytemuck::from_bytes(header);
             let tag = header.tag.get();
@@ -243,10 +268,12 @@ impl Features {
                     self.required.contains(Required::TIMES).then_some(())?;
                     self.latest_time = u64::from_le_bytes(content.try_into().ok()?);
                 }
+                SLOT_LIMITS => slot_limits = self.has_slot_limits().then_some(content)?,
                 _ => _ = self.unknown.insert(tag, content.to_vec()),
             }
             previous = tag;
         }
-        (self.keys.is_some() == self.required.contains(Required::ENCRYPTION)).then_some(self)
+        (self.keys.is_some() == self.required.contains(Required::ENCRYPTION))
+            .then_some((self, slot_limits))
     }
 }

@@ -9,6 +9,7 @@ pub mod history;
 pub mod keys;
 pub mod record;
 pub mod segment;
+pub mod slots;
 pub mod time;
 pub mod varint;
 

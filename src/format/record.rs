@@ -264,7 +264,7 @@ pub struct Epoch {
 
 impl Epoch {
     pub fn new(number: u32, start: Lsn, pad_unit: u64, features: &Features) -> Epoch {
-        let (required, sealed_from) = (features.required, features.sealed_from());
+        let (required, sealed_from) = (features.required.for_records(), features.sealed_from());
         Epoch { number, start, pad_unit, required, sealed_from }
     }
 

@@ -181,7 +181,7 @@ impl SegmentHeader {
             raw.history = Le64::new(stamp.history);
             raw.first = Le64::new(stamp.first);
         }
-        encode_block(MAGIC, &raw, self.features.encode())
+        encode_block(MAGIC, &raw, self.features.encode(None))
     }
 
     /// Whether `block` could be a header whose write was cut short: each byte of its magic is
@@ -193,7 +193,7 @@ impl SegmentHeader {
     pub fn decode(block: &[u8; CHECKSUMMED_SIZE]) -> Result<SegmentHeader, Flaw> {
         let (raw, features): (&Raw, _) =
             decode_block(MAGIC, block, "a segment header fails its checksum")?;
-        let features = Features::decode(features)?.for_segment();
+        let features = Features::decode(features)?.0.for_segment();
         let (layout, number) = (raw.layout.get()?, SegmentNo(raw.number.get()));
         let stamp = match raw.flags.get() {
             0 => None,

@@ -12,6 +12,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::intake::{Holding, Intake};
+use super::subject::Subject;
+use super::survey::{Status, Survey};
 use crate::engine::Lookup;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::Flusher;
@@ -20,15 +22,15 @@ use crate::lsn::Lsn;
 #[cfg(doc)]
 use crate::read::Reader;
 use crate::read::{Scanner, walk};
-use crate::store::{CONTROL, Draft};
+use crate::store::{CONTROL, Draft, Listing};
 
 /// A log's segments in order, as they are finished. See
-/// [`Wal::finished_segments`](crate::Wal::finished_segments).
+/// [`Wal::finished_segments`](crate::Wal::finished_segments) and
+/// [`Inspection::segments_to_archive`](crate::inspect::Inspection::segments_to_archive).
 ///
 /// It checks every record of a segment before it gives the segment out.
 pub struct FinishedSegments {
-    log: Arc<Lookup>,
-    flusher: Arc<Flusher>,
+    log: Arc<Subject>,
     /// At the end of `batch`.
     scanner: Scanner,
     next: SegmentNo,
@@ -62,20 +64,56 @@ impl Copied {
 }
 
 impl FinishedSegments {
-    pub(crate) fn new(
-        log: &Arc<Lookup>,
-        flusher: &Arc<Flusher>,
-        from: Lsn,
-    ) -> Result<FinishedSegments> {
-        Ok(FinishedSegments {
-            log: log.clone(),
-            flusher: flusher.clone(),
-            scanner: log.scanner_at(from, true)?,
-            next: log.source.files.layout.segment_of(from),
-            first: from,
-            batch: from..from,
-            copied: Copied::default(),
-        })
+    pub(crate) fn new(log: &Lookup, flusher: &Arc<Flusher>, from: Lsn) -> Result<FinishedSegments> {
+        log.scanner_at(from, true)?;
+        let (source, origin, flusher) =
+            (log.source.clone(), log.origin.clone(), Some(flusher.clone()));
+        let next = source.files.layout.segment_of(from);
+        Ok(FinishedSegments::at(
+            Subject { source, origin, control: log.control(), flusher },
+            next,
+            from,
+        ))
+    }
+
+    /// Those of a log seen from outside that come after the last in `archive`.
+    pub(crate) fn lacking_in(log: &Survey, archive: &Path) -> Result<FinishedSegments> {
+        let (source, control) = (log.source.clone(), Arc::new(log.control.clone()));
+        if log.status == Status::Archive {
+            let message = "this is an archive already; name a log";
+            return Err(
+                Error::new(ErrorKind::InvalidOptions, message).in_file(&source.files.dir.path)
+            );
+        }
+        let archive = source.files.dir.sibling(archive).anchored()?;
+        let last = Listing::of(&archive)?.segments.last().copied();
+        let next = last.map_or(control.oldest(), SegmentNo::next);
+        let start = control.layout.start_of(next);
+        let intake = Intake::open(&archive, &source, control.history, next)?;
+        if next < control.oldest() {
+            let message = format!(
+                "the log has let go of the segment {} before it was archived; archive into a new \
+                 directory, and keep segments with a slot",
+                next.file_name()
+            );
+            return Err(Error::new(ErrorKind::Trimmed, message).in_file(&archive.path).at(start));
+        }
+        if start > control.mark {
+            let message = "the archive reaches further than the log, which was rolled back; archive into a new directory";
+            return Err(Error::new(ErrorKind::AlreadyExists, message).in_file(&intake.dir.path));
+        }
+        let from = log.boundary_at_or_after(start, control.mark)?;
+        Ok(FinishedSegments::at(
+            Subject { source, origin: log.origin(), control, flusher: None },
+            next,
+            from,
+        ))
+    }
+
+    fn at(log: Subject, next: SegmentNo, from: Lsn) -> FinishedSegments {
+        let scanner = Scanner::new(log.source.clone(), log.control.epoch, from);
+        let (batch, copied) = (from..from, Copied::default());
+        FinishedSegments { log: log.into(), scanner, next, first: from, batch, copied }
     }
 
     /// The next segment, or `None` if it is not finished yet.
@@ -85,12 +123,12 @@ impl FinishedSegments {
     /// [`Poisoned`](ErrorKind::Poisoned).
     pub fn next_segment(&mut self) -> Result<Option<FinishedSegment>> {
         let (layout, number) = (self.log.source.files.layout, self.next);
-        self.log.progress.check_open()?;
-        if self.log.progress.durable() < layout.end_of(number) {
+        let limit = self.log.firm_end()?;
+        if limit < layout.end_of(number) {
             return Ok(None);
         }
-        self.check_records(layout.end_of(number))?;
-        self.flusher.settle()?;
+        self.check_records(layout.end_of(number), limit)?;
+        self.log.settle()?;
         self.next = number.next();
         // If the batch runs on through the whole next segment, resuming from its end would skip
         // that segment. Resume from its start then.
@@ -101,11 +139,11 @@ impl FinishedSegments {
         Ok(Some(FinishedSegment { log, number, first, resume, copied }))
     }
 
-    /// Checks records up to the first batch end at or past `end`. The log is durable up to `end`.
-    fn check_records(&mut self, end: Lsn) -> Result<()> {
+    /// Checks records up to the first batch end at or past `end`. The log is durable up to `limit`.
+    fn check_records(&mut self, end: Lsn, limit: Lsn) -> Result<()> {
         let FinishedSegments { log, scanner, batch, .. } = self;
         log.origin.check_kept(batch.end)?;
-        let walked = walk(scanner, (end, log.progress.durable()), |header, _| {
+        let walked = walk(scanner, (end, limit), |header, _| {
             if header.tag.ends_batch() {
                 *batch = batch.end..header.end();
             }
@@ -126,13 +164,13 @@ impl FinishedSegments {
     /// # Errors
     /// [`Closed`](ErrorKind::Closed) or [`Poisoned`](ErrorKind::Poisoned) if it never will be.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        self.log.progress.wait(self.log.source.files.layout.end_of(self.next), timeout)
+        self.log.wait(self.log.source.files.layout.end_of(self.next), timeout)
     }
 }
 
 /// A segment that will not change any more.
 pub struct FinishedSegment {
-    log: Arc<Lookup>,
+    log: Arc<Subject>,
     number: SegmentNo,
     first: Lsn,
     resume: Lsn,
@@ -167,15 +205,15 @@ impl FinishedSegment {
     /// - [`Closed`](ErrorKind::Closed), [`Full`](ErrorKind::Full) and [`Io`](ErrorKind::Io).
     ///   None of them harms the log.
     pub fn copy_to(&self, archive: impl AsRef<Path>) -> Result<PathBuf> {
-        self.log.progress.host.process.check()?;
-        let (source, control) = (&self.log.source, self.log.control());
+        self.log.check_open()?;
+        let Subject { source, control, .. } = &*self.log;
         let archive = source.files.dir.sibling(archive.as_ref()).anchored()?;
         let archive = archive.creating_with(source.files.dir.permissions_of(CONTROL));
         let retained = self.check_retained(self.number);
         if !self.copied.has(&archive.path, self.number) {
             retained.clone()?;
         }
-        self.log.progress.check_open()?;
+        self.log.check_open()?;
         let intake = Intake::open(&archive, source, control.history, self.number)?;
         let (archive, previous) = (&intake.dir, self.number.previous());
         if retained.is_err() && intake.size(self.number)? == Some(control.layout.file_size()) {

@@ -6,7 +6,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::cut::pull_back;
 use super::survey::{Status, Survey};
 use crate::engine::Lookup;
 use crate::error::{Error, ErrorKind, Result};
@@ -14,6 +13,7 @@ use crate::flush::Flusher;
 use crate::format::control::{Control, LogState};
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
+use crate::recovery::pull_back;
 use crate::retention::Retention;
 use crate::store::{self, Draft, Listing, Lock, Source, Store};
 use crate::vfs::Dir;

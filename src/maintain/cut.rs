@@ -4,11 +4,10 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::format::control::{Control, LogState};
 use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::read::{Scanner, Verdict};
-use crate::recovery;
+use crate::recovery::{self, pull_back};
 use crate::runtime::Host;
 use crate::store::{self, DirectIo, Listing, Lock, Purpose, Segments, Source, Store};
 use crate::vfs::{Blocks, Dir};
@@ -75,17 +74,4 @@ pub fn remove_slot(dir: Dir, name: &str) -> Result<()> {
     log.confirm()?;
     log.store.update(|control| store::remove_slot(control, name))?;
     Ok(())
-}
-
-/// Ends the log at `end`, in a new epoch and history, with every stored position at or before it.
-pub fn pull_back(control: &mut Control, end: Lsn, history: History) -> Result<()> {
-    if control.checkpoint > end {
-        control.checkpoint = end;
-        control.note.clear();
-        control.features.note_seal = None;
-    }
-    control.features.cut_at(end);
-    control.slots.values_mut().for_each(|slot| *slot = end.min(*slot));
-    control.history = history;
-    recovery::begin_epoch(control, end, control.epoch.pad_unit, LogState::Closed)
 }

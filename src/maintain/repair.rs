@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::cut::{Closed, pull_back};
+use super::cut::Closed;
 use crate::codec::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
@@ -14,6 +14,7 @@ use crate::format::record::HEADER_BYTES;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::read::{self, Scanner};
+use crate::recovery::pull_back;
 use crate::store::{self, Draft, Source};
 use crate::vfs::{AlignedBuf, Dir};
 
@@ -233,7 +234,8 @@ impl Repair {
         tail.damage.map_or(Ok(()), Err)?;
 
         store.update(|control| {
-            control.slots.values_mut().for_each(|slot| *slot = first.max(*slot));
+            let held = control.slots.values_mut().filter(|slot| !slot.is_lost);
+            held.for_each(|slot| slot.lsn = first.max(slot.lsn));
             control.highest = layout.segment_before(end);
             control.epoch.number = self.epoch;
             pull_back(control, end, self.log.new_history())

@@ -7,8 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::codec::Decoder;
+use crate::engine::Usage;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, LogState};
+use crate::format::control::{Control, FILE_SIZE, LogState};
 use crate::format::features::Features;
 use crate::format::record::Epoch;
 use crate::format::segment::{SegmentNo, Stamp};
@@ -64,6 +65,7 @@ pub struct Survey {
     /// Whether `damage` is a gap in an archive, or a file that does not belong there.
     is_incoherent: bool,
     pub files: u64,
+    spares: u64,
 }
 
 impl Survey {
@@ -95,12 +97,20 @@ impl Survey {
             let survey = Survey::of_log(&dir, &listing)?;
             let Some(damage) = &survey.damage else { return Ok(survey) };
             tries += 1;
+            // The writer has given back segments that were prepared, which the survey then missed.
+            if tries < MOST_TRIES && survey.has_shrunk()? {
+                continue;
+            }
             match survey.origin().check_kept(damage.lsn().unwrap_or(survey.verdict.end)) {
                 Ok(()) => return Ok(survey),
                 Err(error) if tries == MOST_TRIES => return Err(error),
                 Err(_) => {}
             }
         }
+    }
+
+    fn has_shrunk(&self) -> Result<bool> {
+        Ok(store::read_control(&self.source.files.dir)?.highest < self.control.highest)
     }
 
     fn of_log(dir: &Dir, listing: &Listing) -> Result<Survey> {
@@ -129,6 +139,8 @@ impl Survey {
             }
             Err(error) => return Err(error),
         };
+        // Those that are only prepared may be deleted, and their names given to new files.
+        source.close_files();
         let status = match control.state {
             LogState::Open => Status::Open,
             LogState::Closed => Status::Closed,
@@ -137,6 +149,7 @@ impl Survey {
         Ok(Survey {
             source,
             decoder: Decoder::for_log(&control),
+            spares: listing.segments.range(..control.oldest()).count() as u64,
             control,
             status,
             verdict,
@@ -192,6 +205,7 @@ impl Survey {
             damage: tally.damage.filter(|_| !tally.overran && !is_incoherent).or(flaw),
             is_incoherent,
             files: numbers.len() as u64,
+            spares: 0,
         })
     }
 
@@ -208,6 +222,23 @@ impl Survey {
         let reader =
             Reader::new(scanner, from..self.verdict.end, self.origin(), self.control.history);
         Ok(reader.ending_in(self.damage.clone()))
+    }
+
+    pub fn usage(&self) -> Usage {
+        let usage = Usage::of(&self.control, self.verdict.end, (self.files, self.spares));
+        match self.status {
+            Status::Archive => {
+                Usage { disk_bytes: usage.disk_bytes - FILE_SIZE, spare_bytes: 0, ..usage }
+            }
+            _ => usage,
+        }
+    }
+
+    /// The first batch boundary from `lsn` on, in the log as far as `end`.
+    pub fn boundary_at_or_after(&self, lsn: Lsn, end: Lsn) -> Result<Lsn> {
+        let first = self.control.first();
+        read::boundary_at_or_after((&self.source, self.control.epoch), first..end, lsn)
+            .map_err(|error| self.origin().explain(error.lsn().unwrap_or(lsn).max(first), error))
     }
 
     /// Asks its time stamps. A reused segment has none, so even an answer counts only if none was.

@@ -198,3 +198,14 @@ fn closing_refuses_all_who_wait() {
         }
     });
 }
+
+#[test]
+fn no_append_is_admitted_into_segments_that_are_given_back() {
+    check(3, || {
+        let log = Log::full(1000);
+        log.output.release(RING);
+        let append = spawn(&log, |log| log.admission.at_once(RECORD, 0).map(fill));
+        let is_withdrawn = log.space.withdraw_past(&log.progress.ring, RING.into(), 0);
+        assert!(append.join().unwrap().is_none() || !is_withdrawn);
+    });
+}

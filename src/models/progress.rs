@@ -72,7 +72,7 @@ fn an_append_that_the_ring_refuses_has_an_error_to_give() {
         let (progress, ring) = progress(&host(), 16);
         let log = Rc::new(progress);
         let closer = spawn(&log, |log| log.declare(Fate::Closing));
-        if let Err(Refusal::Closed) = ring.reserve(0, Lsn::LIMIT) {
+        if let Err(Refusal::Closed) = ring.reserve(0, || Lsn::LIMIT) {
             assert_eq!(log.check_accepting().unwrap_err().kind(), ErrorKind::Closed);
         }
         closer.join().unwrap();

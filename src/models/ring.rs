@@ -67,7 +67,7 @@ impl Stream {
 
     fn append_within(&self, size: u64, bound: Lsn) -> Result<Entry, Refusal> {
         loop {
-            match self.ring.reserve(size, bound) {
+            match self.ring.reserve(size, || bound) {
                 Ok(reservation) => return Ok(self.fill(reservation, 1)),
                 Err(Refusal::RingFull(_)) => self.make_room(),
                 Err(Refusal::Crowded) => thread::yield_now(),
@@ -230,7 +230,7 @@ fn after_a_close_only_padding_moves_the_head() {
         let padding = stream.pad(PAD_UNIT);
         let accepted: Vec<_> = appends.join().unwrap().into_iter().flatten().collect();
         assert!(accepted.iter().all(|entry| entry.range.end <= head));
-        assert_eq!(stream.ring.reserve(1, Lsn::LIMIT).err(), Some(Refusal::Closed));
+        assert_eq!(stream.ring.reserve(1, || Lsn::LIMIT).err(), Some(Refusal::Closed));
         stream.finish(accepted.into_iter().chain([padding]));
     });
 }

@@ -75,7 +75,8 @@ impl Followers {
             }
         };
         self.count.fetch_sub(1, Relaxed);
-        Ok(outcome.transpose()?.is_some())
+        let has_reached = outcome.transpose()?.is_some();
+        self.progress.check_uncut(target).map(|()| has_reached)
     }
 
     /// A lookout reads the durable end before it takes its post, and the others after they have found

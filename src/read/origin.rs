@@ -17,13 +17,19 @@ use crate::format::control::Control;
 use crate::format::record::Epoch;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
+use crate::runtime::Proxy;
 use crate::store::{self, Segments};
 
 /// Whom to ask what a log keeps.
 #[derive(Clone)]
 pub enum Origin {
     /// A log of this process.
-    Open { progress: Arc<Progress>, followers: Arc<Followers>, segment_size: u64 },
+    Open {
+        progress: Arc<Progress>,
+        followers: Arc<Followers>,
+        proxy: Arc<Proxy>,
+        segment_size: u64,
+    },
     /// The control file of a log that was in `epoch` when it was inspected.
     Outside { files: Arc<Segments>, epoch: Epoch },
     /// Nobody: an archive keeps all that it has.

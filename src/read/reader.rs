@@ -143,31 +143,67 @@ impl Reader {
     /// - [`Io`](ErrorKind::Io), also if there is no memory for the record.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        if let Some(Within { next, loaded: Some(header) }) = self.within {
-            self.check_kept()?;
-            return Ok(Some(self.next_in_frame(header, next)));
+        Ok(self.load()?.map(|header| self.take(header)))
+    }
+
+    /// Like [`next_record`](Self::next_record), but never blocks for the disk, on any runtime. Cancelling it
+    /// loses nothing. At `None`, go on with [`wait_async`](Self::wait_async).
+    ///
+    /// What is not in memory is read by a background thread, which a log's readers share.
+    ///
+    /// # Errors
+    /// Those of `next_record`, and [`Unsupported`](ErrorKind::Unsupported) for a reader from
+    /// [`inspect`](crate::inspect).
+    pub async fn next_async(&mut self) -> Result<Option<Record<'_>>> {
+        self.scanner.set_may_block(false);
+        let mut loaded = match self.origin {
+            Origin::Open { .. } => self.load(),
+            _ => Err(cannot_follow("an inspected log without blocking")),
+        };
+        self.scanner.set_may_block(true);
+        if let (true, Origin::Open { proxy, .. }) = (self.scanner.take_would_block(), &self.origin)
+        {
+            // This reader stays where it is until the other is back, in case that never happens.
+            let (scanner, origin, damage) =
+                (self.scanner.split_off(), self.origin.clone(), self.damage.clone());
+            let mut other = Reader { scanner, origin, damage, ..*self };
+            (loaded, *self) = proxy.clone().call(move || Ok((other.load(), other))).await?;
         }
-        let header = loop {
+        Ok(loaded?.map(|header| self.take(header)))
+    }
+
+    /// Has the scanner hold the next record, and gives its header or that of its frame.
+    #[inline(always)]
+    fn load(&mut self) -> Result<Option<Header>> {
+        if let Some(Within { loaded: Some(header), .. }) = self.within {
+            return self.check_kept().map(|()| Some(header));
+        }
+        loop {
             match self.step()? {
                 None => return Ok(None),
-                Some(header) if header.tag.is_data() => break header,
-                Some(header) if header.tag.is_frame() => {
+                Some(header) if header.tag.is_data() || header.tag.is_frame() => {
                     self.trail.add(&header);
-                    let next = self.within.map_or(header.lsn, |within| within.next);
-                    return Ok(Some(self.next_in_frame(header, next)));
+                    return Ok(Some(header));
                 }
                 Some(_) => {}
             }
-        };
-        self.trail.add(&header);
-        Ok(Some(Record {
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, header: Header) -> Record<'_> {
+        if !header.tag.is_data() {
+            return self
+                .next_in_frame(header, self.within.map_or(header.lsn, |within| within.next));
+        }
+        Record {
             data: self.scanner.payload(&header),
             lsn: header.lsn,
             end: header.end(),
             ends_batch: header.tag.ends_batch(),
             history: self.history,
             trail: self.trail,
-        }))
+        }
     }
 
     fn next_in_frame(&mut self, header: Header, lsn: Lsn) -> Record<'_> {
@@ -216,8 +252,6 @@ impl Reader {
     }
 
     /// Like [`wait`](Self::wait) with no timeout, on any runtime. Cancelling it loses nothing.
-    ///
-    /// Reading the records afterwards blocks for the disk only if they have left the ring.
     ///
     /// # Errors
     /// Those of `wait`, and [`Unsupported`](ErrorKind::Unsupported) for a reader from

@@ -88,6 +88,31 @@ impl Scanner {
         Err(Error::new(ErrorKind::InvalidLsn, message).at(lsn))
     }
 
+    /// Whether it may read the files. If not, a call that needs to fails, and that is noted.
+    pub fn set_may_block(&mut self, may_block: bool) {
+        self.window.may_block = may_block;
+    }
+
+    /// Whether a call has failed for that reason since this was last asked.
+    pub fn take_would_block(&mut self) -> bool {
+        std::mem::take(&mut self.window.would_block)
+    }
+
+    /// Another at the same place, which takes over the buffers and may block.
+    pub fn split_off(&mut self) -> Scanner {
+        let Scanner { format, epoch, previous_epoch, position, .. } = *self;
+        let (window, frame) = (self.window.split_off(), self.frame.split_off());
+        Scanner {
+            window,
+            format,
+            epoch,
+            previous_epoch,
+            position,
+            decoder: self.decoder.clone(),
+            frame,
+        }
+    }
+
     /// From now on, copies what `ring` still holds in place of reading the files.
     pub fn use_ring(&mut self, ring: &Arc<Ring>) {
         self.window.ring.get_or_insert_with(|| ring.clone());
@@ -274,10 +299,24 @@ impl Scanner {
     /// Moves on to the next valid header of the current epoch or a later one. A later one exists
     /// only if the control file is stale. The header's record may end past `limit`.
     pub fn search_later_epochs(&mut self, limit: Lsn) -> Result<Option<Header>> {
-        // Search for the epoch's most significant byte, or that byte plus one. Each open adds one
-        // to the epoch, so the two values cover at least the next 2^24 opens.
-        let (format, oldest) = (self.format, self.epoch.number);
-        let [.., last] = oldest.to_le_bytes();
+        let oldest = self.epoch.number;
+        self.search_epochs((oldest, |epoch| epoch >= oldest), limit)
+    }
+
+    /// The same for the current epoch or an earlier one.
+    pub fn search_earlier_epochs(&mut self, limit: Lsn) -> Result<Option<Header>> {
+        let newest = self.epoch.number;
+        self.search_epochs((newest.saturating_sub(1 << 24), |epoch| epoch <= newest), limit)
+    }
+
+    /// Searches for the most significant byte of `from`, or that byte plus one. Each open adds one to the
+    /// epoch, so the two values cover at least 2^24 opens.
+    fn search_epochs(
+        &mut self,
+        (from, is_wanted): (u32, impl Fn(u32) -> bool),
+        limit: Lsn,
+    ) -> Result<Option<Header>> {
+        let (format, [.., last]) = (self.format, from.to_le_bytes());
         while self.position.plus(HEADER_BYTES) <= limit {
             let from = self.position;
             let bytes = self.window.get(from, from.plus(HEADER_BYTES), limit)?;
@@ -287,7 +326,7 @@ impl Scanner {
                     .filter_map(|at| {
                         format.decode(from.plus(at as u64), bytes[at..].first_chunk()?).ok()
                     })
-                    .find(|header| header.epoch >= oldest);
+                    .find(|header| is_wanted(header.epoch));
             self.position = found.map_or(from.plus(starts as u64), |header| header.lsn);
             if found.is_some() {
                 return Ok(found);

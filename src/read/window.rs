@@ -1,9 +1,10 @@
 //! A read-ahead buffer over the log. Bytes count as buffered only up to the limit that the caller
 //! gave when they were read, because the writer may still have been changing those past it.
 
+use std::io;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::ring::Ring;
 use crate::store::Source;
@@ -21,6 +22,9 @@ pub struct Window {
     end: Lsn,
     /// Starts at one block, for a single record, and grows as the reading goes on.
     read_ahead: u64,
+    /// If not, what is in neither the buffer nor the ring is an error, and `would_block` is set.
+    pub may_block: bool,
+    pub would_block: bool,
 }
 
 impl Window {
@@ -33,7 +37,15 @@ impl Window {
             start: Lsn::ZERO,
             end: Lsn::ZERO,
             read_ahead,
+            may_block: true,
+            would_block: false,
         }
+    }
+
+    /// Leaves an empty one.
+    pub fn split_off(&mut self) -> Window {
+        let empty = Window { ring: self.ring.clone(), ..Window::new(self.source.clone()) };
+        std::mem::replace(self, empty)
     }
 
     /// The bytes from `from` on: at least up to `needed`, which is at most `limit`.
@@ -85,6 +97,10 @@ impl Window {
         if self.ring.as_ref().is_some_and(|ring| ring.peek(self.end, wanted)) {
             self.end = end;
             return Ok(());
+        }
+        if !self.may_block {
+            self.would_block = true;
+            return Err(Error::io("read a segment", io::ErrorKind::WouldBlock.into()));
         }
         self.end = match self.source.read(self.end, &mut self.buffer[kept..size]) {
             Ok(()) => end,

@@ -177,9 +177,21 @@ impl Ring {
         self.head.load(Acquire) & DOZING != 0
     }
 
+    /// Whether no reservation is being made or filled. If so, every later one sees what the caller has
+    /// stored before this, such as a lower bound, since it looks only once it has its lane. Otherwise:
+    ///
+    /// ```text
+    /// appender: reads how far segments are prepared
+    /// keeper:   lowers that, finds the head short of it, and deletes the segments past it
+    /// appender: reserves bytes in those
+    /// ```
+    pub fn is_at_rest(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.start.fetch_add(0, AcqRel) == FREE)
+    }
+
     /// Reserves `size` bytes that end by `bound`.
     #[inline(always)]
-    pub fn reserve(&self, size: u64, bound: Lsn) -> Result<Reservation<'_>, Refusal> {
+    pub fn reserve(&self, size: u64, bound: impl Fn() -> Lsn) -> Result<Reservation<'_>, Refusal> {
         let (limit, first_part) = (self.limit(), size.min(self.quarter()));
         self.advance(|word| {
             let start = position(word);
@@ -188,7 +200,7 @@ impl Ring {
             } else if size == 0 {
                 // The flags stay, so that the next append still follows the one before any padding.
                 Ok(word)
-            } else if start.plus(size) > bound {
+            } else if start.plus(size) > bound() {
                 Err(Refusal::OutOfBounds(start.plus(size)))
             } else if start.plus(first_part) > limit {
                 Err(Refusal::RingFull(start.plus(first_part)))
@@ -231,8 +243,8 @@ impl Ring {
     ) -> Result<Reservation<'_>, Refusal> {
         loop {
             let word = self.head.load(Acquire);
-            let wanted = next(word)?;
             let lane = self.take_lane(position(word))?;
+            let wanted = next(word).inspect_err(|_| lane.start.store(FREE, Release))?;
             let start = position(word);
             let follows = if word & PADDED == 0 { start } else { self.padded_from.get() };
             // Release pairs with the head's load in `published`. Without it:

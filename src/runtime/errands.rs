@@ -21,6 +21,7 @@ const IDLE: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_millis(500);
 
 type Job = Box<dyn FnOnce() + Send>;
+pub type WouldWait = Arc<dyn Fn() -> bool + Send + Sync>;
 type Start = fn(&dyn Scheduler, Box<dyn Task>) -> io::Result<Join>;
 
 #[derive(Clone)]
@@ -29,6 +30,8 @@ pub struct Errands(Arc<Shared>);
 struct Shared {
     scheduler: Arc<dyn Scheduler>,
     start: Start,
+    /// For jobs that use the log: whether one would have to wait for someone else.
+    would_wait: Option<WouldWait>,
     queue: Mutex<Queue>,
     /// How many jobs are posted and not finished. It orders nothing.
     pending: AtomicUsize,
@@ -59,9 +62,18 @@ pub fn survive(work: impl FnOnce()) {
 impl Errands {
     /// `start` starts the task, whenever a job finds none.
     pub fn new(scheduler: &Arc<dyn Scheduler>, start: Start) -> Errands {
+        Errands::that_may_wait(scheduler, start, None)
+    }
+
+    pub fn that_may_wait(
+        scheduler: &Arc<dyn Scheduler>,
+        start: Start,
+        would_wait: Option<WouldWait>,
+    ) -> Errands {
         Errands(Arc::new(Shared {
             scheduler: scheduler.clone(),
             start,
+            would_wait,
             queue: Mutex::default(),
             pending: AtomicUsize::new(0),
             bell: Arc::default(),
@@ -161,5 +173,13 @@ impl Task for Runner {
 
     fn bell(&self) -> Arc<Event> {
         self.shared.bell.clone()
+    }
+
+    fn would_wait(&self) -> bool {
+        self.shared.would_wait.as_ref().is_some_and(|would_wait| would_wait())
+    }
+
+    fn needs_others(&self) -> bool {
+        self.shared.would_wait.is_some()
     }
 }

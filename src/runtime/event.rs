@@ -4,6 +4,7 @@
 //! condition, then notifies. So either the check sees the change or the ticket is out of date.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::task::Waker;
 use std::time::Duration;
 
 use super::primitives::{AtomicU32, Parker};
@@ -17,6 +18,8 @@ pub struct Event {
     /// notifications.
     word: AtomicU32,
     parker: Parker,
+    /// Stands for a task that sleeps with no thread of its own.
+    waker: parking_lot::Mutex<Option<Waker>>,
 }
 
 /// How often an event had been notified at some moment.
@@ -35,14 +38,28 @@ impl Event {
         let (Ok(before) | Err(before)) = self.word.fetch_update(AcqRel, Acquire, bump);
         if before & SLEEPERS != 0 {
             self.parker.wake_all(&self.word);
+            let waker = self.waker.lock().take();
+            waker.into_iter().for_each(Waker::wake);
         }
+    }
+
+    /// Has the next notification wake `waker`. Tells whether there has been none since `ticket`.
+    pub(crate) fn wake_on_notify(&self, ticket: Ticket, waker: &Waker) -> bool {
+        // Locked first, so that a notification which sees the sleeper also finds its waker.
+        let mut slot = self.waker.lock();
+        *slot = self.note_sleeper(ticket).then(|| waker.clone());
+        slot.is_some()
+    }
+
+    fn note_sleeper(&self, ticket: Ticket) -> bool {
+        let (Ok(word) | Err(word)) =
+            self.word.compare_exchange(ticket.0 & !SLEEPERS, ticket.0, AcqRel, Acquire);
+        word | SLEEPERS == ticket.0
     }
 
     /// Blocks the thread. Only a scheduler calls this.
     pub(crate) fn block(&self, ticket: Ticket, timeout: Option<Duration>) {
-        let (Ok(word) | Err(word)) =
-            self.word.compare_exchange(ticket.0 & !SLEEPERS, ticket.0, AcqRel, Acquire);
-        if word | SLEEPERS == ticket.0 {
+        if self.note_sleeper(ticket) {
             self.parker.sleep(&self.word, ticket.0, timeout);
         }
     }

@@ -22,6 +22,11 @@ pub trait Scheduler: Send + Sync {
         SystemTime::now()
     }
 
+    /// Whether workers, with the system's clock, can take its place.
+    fn can_share_threads(&self) -> bool {
+        false
+    }
+
     /// For ids that must differ between logs.
     fn random(&self) -> u64;
 

@@ -1,4 +1,5 @@
-//! The real scheduler: the system's clock and randomness, and a thread for each task.
+//! The real scheduler: the system's clock and randomness, and a thread for each task unless
+//! it is given workers.
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{hint, io, process, thread};
 
 use super::event::{Event, Ticket};
+use super::pool::Workers;
 use super::scheduler::{Join, Moment, Next, Scheduler, Task};
 
 /// With at least this many committers per core, yielding to each other is quicker than having the
@@ -49,6 +51,7 @@ static CORES: LazyLock<u32> =
 
 pub struct Threads {
     origin: Instant,
+    workers: Option<Workers>,
     /// After a slow yield, committers take a break from yielding. These are when the break ends,
     /// and how long it was.
     yield_from: SharedTime,
@@ -73,9 +76,14 @@ impl Threads {
     pub fn new() -> Threads {
         Threads {
             origin: Instant::now(),
+            workers: None,
             yield_from: SharedTime::default(),
             last_break: SharedTime::default(),
         }
+    }
+
+    pub fn on(workers: &Workers) -> Threads {
+        Threads { workers: Some(workers.clone()), ..Threads::new() }
     }
 
     /// Starts a break from yielding, after a yield that lasted for `slow`. One slow yield may be
@@ -110,12 +118,19 @@ impl Scheduler for Threads {
         self.origin.elapsed()
     }
 
+    fn can_share_threads(&self) -> bool {
+        true
+    }
+
     fn random(&self) -> u64 {
         // The hasher's keys come from the system. Time and process id tell forked children apart.
         RandomState::new().hash_one((SystemTime::now(), process::id()))
     }
 
     fn start(&self, name: &str, task: Box<dyn Task>) -> io::Result<Join> {
+        if let Some(workers) = &self.workers {
+            return workers.start(task, self.origin);
+        }
         let this = Threads { origin: self.origin, ..Threads::new() };
         let handle = thread::Builder::new().name(name.to_owned()).spawn(move || this.run(task))?;
         Ok(Box::new(move || {

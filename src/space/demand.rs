@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
+use crate::ring::Ring;
 use crate::runtime::primitives::{AtomicLsn, Mutex};
 use crate::runtime::{ANY_CHANGE, Event, Waiters};
 
@@ -34,6 +35,10 @@ struct Requests {
     answered: u64,
     /// Why that answer fell short.
     shortage: Option<Shortage>,
+    /// Why the next segment cannot be had, if that is the system's doing.
+    trouble: Option<Error>,
+    /// Whether a layer over the log may yet raise the reserve.
+    is_opening: bool,
 }
 
 /// One append's request for segments.
@@ -78,6 +83,15 @@ impl Space {
     /// The keeper prepares it when it next runs.
     pub fn set_reserve(&self, bytes: u64) {
         self.reserve.store(bytes, Relaxed);
+    }
+
+    /// While it is set, no prepared segment is given back.
+    pub fn set_opening(&self, is_opening: bool) {
+        self.requests.lock().is_opening = is_opening;
+    }
+
+    pub fn trouble(&self) -> Option<Error> {
+        self.requests.lock().trouble.clone()
     }
 
     /// Asks for segments up to `need`.
@@ -134,6 +148,25 @@ impl Space {
     pub fn admit_until(&self, prepared: Lsn) {
         self.prepared.set(prepared);
         self.answers.wake(ANY_CHANGE);
+    }
+
+    /// Admits appends only up to `end` from now on, and tells whether it does. It does not if one is
+    /// under way, or if they have got past `end` less the reserve and `margin`.
+    pub fn withdraw_past(&self, ring: &Ring, end: Lsn, margin: u64) -> bool {
+        if self.requests.lock().is_opening {
+            return false;
+        }
+        let before = self.prepared();
+        self.prepared.set(before.min(end));
+        let is_unused = ring.is_at_rest() && ring.head().plus(self.reserve() + margin) <= end;
+        if !is_unused {
+            self.admit_until(before);
+        }
+        is_unused
+    }
+
+    pub fn set_trouble(&self, trouble: Option<Error>) {
+        self.requests.lock().trouble = trouble;
     }
 
     pub fn answer(&self, demand: Demand, shortage: Option<Shortage>) {

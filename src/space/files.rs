@@ -113,6 +113,12 @@ impl Files {
         Ok(segment)
     }
 
+    /// Closes the files past `highest`, which are about to be deleted.
+    pub fn close_past(&self, highest: SegmentNo) {
+        let past = self.ahead.lock().ready.split_off(&highest.next());
+        drop(past);
+    }
+
     pub fn close(&self) {
         let ready = std::mem::take(&mut self.ahead.lock().ready);
         drop(ready);

@@ -7,11 +7,14 @@ mod demand;
 mod erase;
 mod files;
 mod keeper;
+mod reminder;
 mod spares;
 mod supply;
+mod thrift;
 
 pub use demand::{Request, Space};
 pub use files::{Files, Segment};
 pub use keeper::Keeper;
+pub use reminder::Reminder;
 pub use spares::{Remover, Spares};
 pub use supply::{Fill, Prepared, Supply};

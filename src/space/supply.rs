@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::demand::Shortage;
 use super::spares::Spares;
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::CHECKSUMMED_SIZE;
 use crate::format::control::Control;
 use crate::format::features::Features;
@@ -96,16 +96,38 @@ impl Supply {
         self.segments.layout.start_of(self.inherited.front().copied().unwrap_or(self.named.next()))
     }
 
-    /// Turns the segments below `oldest`, which the control file has let go of, into spares.
-    pub fn retire_below(&mut self, oldest: SegmentNo) {
+    /// Turns the segments below `oldest`, which the control file has let go of, into spares. Tells
+    /// whether there were any.
+    pub fn retire_below(&mut self, oldest: SegmentNo) -> bool {
         let in_use = self.in_use.max(oldest);
         self.spares.add(self.in_use.through(oldest).filter(|&number| number < oldest), in_use);
-        self.in_use = in_use;
+        std::mem::replace(&mut self.in_use, in_use) < in_use
     }
 
     /// Tells the spares how many of them may stay.
-    pub fn limit_spares(&self) {
-        self.spares.limit_to(self.room());
+    pub fn limit_spares(&self, are_wanted: bool) {
+        self.spares.limit_to(if are_wanted { self.room() } else { 0 });
+    }
+
+    pub fn has_spares(&self) -> bool {
+        self.spares.count().0 > 0
+    }
+
+    /// The highest segment that `max_size` allows.
+    pub fn highest_allowed(&self) -> SegmentNo {
+        self.in_use.plus(self.max_files - 1)
+    }
+
+    /// Deletes the segments past `highest`, which the control file has let go of. One that stays harms
+    /// nothing: it is prepared again from the start, or deleted by the next open.
+    pub fn give_back_past(&mut self, highest: SegmentNo) {
+        // Their names will be given to new files.
+        self.source.close_files();
+        for number in highest.next().through(self.highest).rev() {
+            let _ = self.segments.dir.remove(&number.file_name());
+        }
+        self.inherited.retain(|&number| number <= highest);
+        (self.highest, self.named) = (highest, highest);
     }
 
     /// How many files `max_size` allows beside those in use.
@@ -257,7 +279,7 @@ fn grow(
     (fill, give_way): (Fill, GiveWay<'_>),
 ) -> Result<()> {
     let size = segments.layout.file_size();
-    match handle.file.allocate(size).context("allocate a segment", &segments.path(handle.number)) {
+    match segments.allocate(handle) {
         Ok(()) if fill == Fill::Allocate => return Ok(()),
         Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
         _ => {}

@@ -8,6 +8,7 @@ use super::unreadable;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::control::{COPY_OFFSETS, Control, FILE_SIZE};
 use crate::format::{CHECKSUMMED_SIZE, Flaw};
+use crate::runtime::DiskCall;
 use crate::vfs::{Dir, File, Identity, OpenMode, SyncKind, transfer};
 
 pub const NAME: &str = "control";
@@ -43,12 +44,20 @@ pub fn write_draft(dir: &Dir, draft: &str, control: &Control) -> Result<()> {
         bytes[offset as usize..][..CHECKSUMMED_SIZE].copy_from_slice(&control.encode(sequence));
     }
     let file = dir.open(draft, OpenMode::CREATE)?;
-    write_synced(&*file, &dir.join(draft), &bytes, 0, SyncKind::Full)
+    write_synced(&*file, (dir, draft), &bytes, 0, SyncKind::Full)
 }
 
-fn write_synced(file: &dyn File, path: &Path, bytes: &[u8], at: u64, sync: SyncKind) -> Result<()> {
-    transfer::write_all(file, [bytes], at, 1).context("write the control file", path)?;
-    file.sync(sync).context("sync the control file", path)
+fn write_synced(
+    file: &dyn File,
+    (dir, name): (&Dir, &str),
+    bytes: &[u8],
+    at: u64,
+    sync: SyncKind,
+) -> Result<()> {
+    let path = dir.join(name);
+    let written = dir.watched(DiskCall::WriteControl, || transfer::write_all(file, [bytes], at, 1));
+    written.context("write the control file", &path)?;
+    dir.watched(DiskCall::SyncControl, || file.sync(sync)).context("sync the control file", &path)
 }
 
 impl ControlFile {
@@ -113,7 +122,7 @@ impl ControlFile {
     /// the newer goes first: it may be in the page cache only, and then the older is the only one
     /// on disk.
     pub fn write(&mut self, control: &Control) -> Result<()> {
-        let (path, sequences) = (self.dir.join(NAME), &mut self.copies.sequences);
+        let (name, sequences) = ((&self.dir, NAME), &mut self.copies.sequences);
         let first = match *sequences {
             [None, _] => 0,
             [_, None] => 1,
@@ -122,7 +131,7 @@ impl ControlFile {
         for copy in [first, 1 - first] {
             let sequence = sequences.iter().flatten().max().unwrap_or(&0) + 1;
             let block = control.encode(sequence);
-            write_synced(&*self.file, &path, &block, COPY_OFFSETS[copy], SyncKind::Data)?;
+            write_synced(&*self.file, name, &block, COPY_OFFSETS[copy], SyncKind::Data)?;
             sequences[copy] = Some(sequence);
         }
         (self.copies.half_written, self.identity) = (false, self.identify());

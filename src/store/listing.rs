@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::control_file::{NAME as CONTROL, UNFINISHED_COPY};
+use super::requests::Request;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::segment::SegmentNo;
 use crate::vfs::Dir;
@@ -13,6 +14,7 @@ pub struct Listing {
     pub has_control: bool,
     pub is_unfinished_copy: bool,
     pub segments: BTreeSet<SegmentNo>,
+    pub requests: Vec<String>,
 }
 
 impl Listing {
@@ -23,6 +25,7 @@ impl Listing {
             has_control: names.iter().any(|name| name == CONTROL),
             is_unfinished_copy: names.iter().any(|name| name == UNFINISHED_COPY),
             segments: names.iter().filter_map(|name| SegmentNo::parse(name)).collect(),
+            requests: names.iter().filter_map(|name| Request::parse(name)).collect(),
         })
     }
 

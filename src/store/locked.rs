@@ -3,6 +3,7 @@
 //! A change is visible only once it is durable in both copies.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -24,6 +25,7 @@ pub struct Store {
     /// The state at open. A forked child falls back on it if the fork left `current` locked.
     opened: Arc<Control>,
     lock: Baton<Option<Lock>>,
+    times_shrunk: AtomicU64,
 }
 
 /// Why an update did not happen.
@@ -79,6 +81,7 @@ impl Store {
             current: Mutex::new(opened.clone()),
             opened,
             lock: Baton::new(host, Some(lock)),
+            times_shrunk: AtomicU64::new(0),
         })
     }
 
@@ -164,7 +167,24 @@ impl Store {
         }
         let after = Arc::new(after);
         *self.current.lock() = after.clone();
+        self.times_shrunk.fetch_add((after.highest < before.highest).into(), SeqCst);
         Ok(after)
+    }
+
+    /// How often the highest segment has been lowered. It rises before the files past that may go.
+    pub fn times_shrunk(&self) -> u64 {
+        self.times_shrunk.load(SeqCst)
+    }
+
+    /// Makes a last change, which is never visible here, and gives up the lock without unlocking it.
+    /// Whatever fails, the store is closed. No update may follow, since it would start from the old state.
+    pub fn hand_over(&self, change: impl FnOnce(&mut Control) -> Result<()>) -> Result<Lock> {
+        let (mut file, before) = (self.file.take(), self.control());
+        let mut after = Control::clone(&before);
+        let written = change(&mut after).and_then(|()| self.write(&mut file, &before, &after));
+        *file = Err(Error::closed());
+        let lock = self.lock.take().take();
+        written.and_then(|()| lock.ok_or_else(Error::closed))
     }
 
     fn write(

@@ -1,7 +1,8 @@
 //! The positions that a log stores, as callers see them.
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, MAX_NOTE, MAX_SLOT_NAME, MAX_SLOTS};
+use crate::format::control::{Control, MAX_NOTE};
+use crate::format::slots::{MAX_SLOT_NAME, MAX_SLOTS, SlotState};
 use crate::lsn::Lsn;
 
 /// Where replay starts. See [`Wal::last_checkpoint`](crate::Wal::last_checkpoint).
@@ -33,8 +34,11 @@ impl Checkpoint {
 pub struct Slot {
     /// Its name.
     pub name: String,
-    /// Its position.
+    /// Its position, or where it was when it was lost.
     pub lsn: Lsn,
+    /// How far it may fall behind. See [`Wal::limit_slot`](crate::Wal::limit_slot).
+    pub limit: Option<u64>,
+    is_lost: bool,
 }
 
 impl Slot {
@@ -44,8 +48,19 @@ impl Slot {
     /// The most slots that a log can have.
     pub const MAX_COUNT: usize = MAX_SLOTS;
 
+    /// Whether it has passed its limit, and so keeps nothing any more. Its replica must start again.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
     pub(crate) fn all_of(control: &Control) -> Vec<Slot> {
-        control.slots.iter().map(|(name, &lsn)| Slot { name: name.clone(), lsn }).collect()
+        let slot = |(name, &SlotState { lsn, limit, is_lost }): (&String, _)| Slot {
+            name: name.clone(),
+            lsn,
+            limit,
+            is_lost,
+        };
+        control.slots.iter().map(slot).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::format::CHECKSUMMED_SIZE;
 use crate::format::segment::{Layout, SegmentHeader, SegmentNo};
 use crate::lsn::Lsn;
 use crate::runtime::primitives::AtomicLsn;
-use crate::runtime::{Host, event, report_here};
+use crate::runtime::{DiskCall, Host, event, report_here};
 use crate::vfs::{Blocks, Dir, File, OpenMode, SyncKind, transfer};
 
 const MIN_BLOCK: u64 = 4096;
@@ -195,7 +195,7 @@ impl Segments {
     pub fn open_as(&self, number: SegmentNo, mode: OpenMode) -> Result<Handle> {
         let mode = self.dir.permit(OpenMode { direct: mode.direct && self.is_direct(), ..mode });
         let path = self.path(number);
-        match self.dir.vfs().open(&path, mode) {
+        match self.dir.watched(DiskCall::Open, || self.dir.vfs().open(&path, mode)) {
             Ok(file) => Ok(Handle { file: file.into(), number, mode }),
             Err(error) if mode.direct && is_refusal(&error) => {
                 self.fall_back(format!("opening a file for direct I/O was refused: {error}"))?;
@@ -244,16 +244,26 @@ impl Segments {
         offset: u64,
     ) -> Result<()> {
         let write = |file: &dyn File, align| transfer::write_all(file, bufs, offset, align);
-        self.transfer(handle, ("write a segment", offset), write)
+        let write = || self.transfer(handle, ("write a segment", offset), write);
+        self.dir.watched(DiskCall::WriteSegment, write)
     }
 
     pub fn sync(&self, handle: &Handle, kind: SyncKind) -> Result<()> {
-        handle.file.sync(kind).context("sync a segment", &self.path(handle.number))
+        let synced = self.dir.watched(DiskCall::SyncSegment, || handle.file.sync(kind));
+        synced.context("sync a segment", &self.path(handle.number))
+    }
+
+    /// Brings a file to its full size.
+    pub fn allocate(&self, handle: &Handle) -> Result<()> {
+        let allocate = || handle.file.allocate(self.layout.file_size());
+        let allocated = self.dir.watched(DiskCall::Allocate, allocate);
+        allocated.context("allocate a segment", &self.path(handle.number))
     }
 
     /// Fills the file's holes, and ends its sharing of blocks with a copy.
     pub fn own_blocks(&self, handle: &Handle) -> Result<()> {
-        handle.file.own_blocks().context("allocate a segment", &self.path(handle.number))
+        let owned = self.dir.watched(DiskCall::Allocate, || handle.file.own_blocks());
+        owned.context("allocate a segment", &self.path(handle.number))
     }
 
     pub fn size(&self, handle: &Handle) -> Result<u64> {

@@ -65,6 +65,7 @@ impl Reserve {
             weight,
         };
         reserve.publish();
+        space.set_opening(false);
         space.keeper_bell.notify();
         reserve
     }

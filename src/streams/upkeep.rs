@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::handle::Streams;
-use crate::engine::Usage;
+use crate::engine::{Health, Usage};
 use crate::error::Result;
 use crate::flush::Flush;
 use crate::format::history::History;
@@ -46,6 +46,14 @@ impl Streams {
     /// Those of [`Wal::write_out`].
     pub fn write_out(&self, lsn: Lsn) -> Result<()> {
         self.wal.write_out(lsn)
+    }
+
+    /// The same without blocking.
+    ///
+    /// # Errors
+    /// Those of [`Wal::write_out_async`].
+    pub async fn write_out_async(&self, lsn: Lsn) -> Result<()> {
+        self.wal.write_out_async(lsn).await
     }
 
     /// The oldest position that the log keeps. See [`Wal::first_lsn`].
@@ -90,6 +98,14 @@ impl Streams {
     /// Those of [`Wal::advance_slot`].
     pub fn advance_slot(&self, name: &str, lsn: Lsn) -> Result<()> {
         self.wal.advance_slot(name, lsn)
+    }
+
+    /// Limits how far a slot may fall behind.
+    ///
+    /// # Errors
+    /// Those of [`Wal::limit_slot`].
+    pub fn limit_slot(&self, name: &str, bytes: Option<u64>) -> Result<()> {
+        self.wal.limit_slot(name, bytes)
     }
 
     /// Removes a slot.
@@ -147,6 +163,11 @@ impl Streams {
     /// What the log has done since it was opened, with its own copies and saves. See [`Wal::stats`].
     pub fn stats(&self) -> Stats {
         self.wal.stats()
+    }
+
+    /// How it is doing. See [`Wal::health`].
+    pub fn health(&self) -> Health {
+        self.wal.health()
     }
 
     /// Where its disk space goes. See [`Wal::usage`].

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Blocks, File, Identity, OpenMode, OsVfs, Vfs};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::runtime::Scheduler;
+use crate::runtime::{DiskCall, Scheduler, Watch};
 
 /// A directory and the file system that it is on.
 ///
@@ -25,6 +25,8 @@ pub struct Dir {
     handle: Arc<Mutex<Option<Arc<dyn Vfs>>>>,
     /// Those of the files that are created in it.
     permissions: u32,
+    /// That of the open log, if this is its directory.
+    watch: Option<Arc<Watch>>,
 }
 
 impl<P: AsRef<Path>> From<P> for Dir {
@@ -41,7 +43,20 @@ impl Dir {
 
     pub(crate) fn new(vfs: Arc<dyn Vfs>, path: &Path) -> Dir {
         let permissions = OpenMode::CREATE.permissions;
-        Dir { vfs, path: path.to_owned(), handle: Arc::default(), permissions }
+        Dir { vfs, path: path.to_owned(), handle: Arc::default(), permissions, watch: None }
+    }
+
+    pub(crate) fn watched_by(self, watch: &Arc<Watch>) -> Dir {
+        Dir { watch: Some(watch.clone()), ..self }
+    }
+
+    /// Makes a call that counts as a stall if it hangs.
+    #[inline]
+    pub(crate) fn watched<T>(&self, kind: DiskCall, call: impl FnOnce() -> T) -> T {
+        match &self.watch {
+            Some(watch) => watch.during(kind, call),
+            None => call(),
+        }
     }
 
     /// The same, with these permissions for the files that are created in it. Their owner can always
@@ -97,19 +112,21 @@ impl Dir {
     /// Fails if the path no longer leads to the directory that is held.
     pub(crate) fn check_in_place(&self) -> Result<()> {
         let Some(held) = self.handle.lock().clone() else { return Ok(()) };
-        let Ok(own) = held.identify(&self.path) else { return Ok(()) };
-        check_same(own.id, self.vfs.identify(&self.path), "the directory", &self.path)
+        self.watched(DiskCall::Look, || {
+            let Ok(own) = held.identify(&self.path) else { return Ok(()) };
+            check_same(own.id, self.vfs.identify(&self.path), "the directory", &self.path)
+        })
     }
 
     /// Fails if `name` no longer leads to the file with this id.
     pub(crate) fn check_named(&self, id: u128, name: &str, what: &str) -> Result<()> {
         let path = self.join(name);
-        check_same(id, self.vfs().identify(&path), what, &path)
+        check_same(id, self.watched(DiskCall::Look, || self.vfs().identify(&path)), what, &path)
     }
 
     /// The identity of the file `name`, or `None` if it cannot be looked up.
     pub(crate) fn identify(&self, name: &str) -> Option<Identity> {
-        self.vfs().identify(&self.join(name)).ok()
+        self.watched(DiskCall::Look, || self.vfs().identify(&self.join(name))).ok()
     }
 
     pub(crate) fn is_linked(&self, name: &str) -> bool {
@@ -159,7 +176,7 @@ impl Dir {
 
     /// `None` if the directory does not exist.
     pub(crate) fn list(&self) -> Result<Option<Vec<OsString>>> {
-        match self.vfs().list(&self.path) {
+        match self.watched(DiskCall::Look, || self.vfs().list(&self.path)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
                 let action = "keep a log in a file; pass the path of a directory";
@@ -204,25 +221,28 @@ impl Dir {
 
     pub(crate) fn open(&self, name: &str, mode: OpenMode) -> Result<Box<dyn File>> {
         let path = self.join(name);
-        self.vfs().open(&path, self.permit(mode)).context("open a file", &path)
+        self.watched(DiskCall::Open, || self.vfs().open(&path, self.permit(mode)))
+            .context("open a file", &path)
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
         let from = self.join(from);
-        self.vfs().rename(&from, &self.join(to)).context("rename a file", &from)
+        self.watched(DiskCall::Rename, || self.vfs().rename(&from, &self.join(to)))
+            .context("rename a file", &from)
     }
 
     /// Succeeds if the file is already gone.
     pub(crate) fn remove(&self, name: &str) -> Result<()> {
         let path = self.join(name);
-        match self.vfs().remove(&path) {
+        match self.watched(DiskCall::Remove, || self.vfs().remove(&path)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.context("remove a file", &path),
         }
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        self.vfs().sync_dir(&self.path).context("sync a directory", &self.path)
+        self.watched(DiskCall::SyncDirectory, || self.vfs().sync_dir(&self.path))
+            .context("sync a directory", &self.path)
     }
 
     /// Locks the file `name`, or with `None` the directory itself, which must be held.

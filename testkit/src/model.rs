@@ -1,6 +1,6 @@
 //! What the log has said, and so what it owes. Nothing here does I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
@@ -78,14 +78,38 @@ impl Placed {
 pub struct Stored {
     pub checkpoint: Lsn,
     pub note: Vec<u8>,
+    /// Those that are not lost.
     pub slots: BTreeMap<String, Lsn>,
+    /// Those with a limit, which here is always zero.
+    pub limited: BTreeSet<String>,
+    pub lost: BTreeSet<String>,
 }
 
 impl Stored {
     pub fn of(wal: &Wal) -> Stored {
-        let slots = wal.slots().into_iter().map(|slot| (slot.name, slot.lsn)).collect();
         let checkpoint = wal.last_checkpoint();
-        Stored { checkpoint: checkpoint.lsn, note: checkpoint.note, slots }
+        let mut stored =
+            Stored { checkpoint: checkpoint.lsn, note: checkpoint.note, ..Stored::default() };
+        for slot in wal.slots() {
+            stored.limited.extend(slot.limit.map(|_| slot.name.clone()));
+            match slot.is_lost() {
+                true => _ = stored.lost.insert(slot.name),
+                false => _ = stored.slots.insert(slot.name, slot.lsn),
+            }
+        }
+        stored
+    }
+
+    /// What every change ends with.
+    pub fn lose_slots(&mut self) {
+        let is_due =
+            |name: &&String| self.slots.get(*name).is_some_and(|&lsn| lsn < self.checkpoint);
+        self.lost.extend(Vec::from_iter(self.limited.iter().filter(is_due).cloned()));
+        self.slots.retain(|name, _| !self.lost.contains(name));
+    }
+
+    pub fn remove_slot(&mut self, name: &str) {
+        let _ = (self.slots.remove(name), self.limited.remove(name), self.lost.remove(name));
     }
 
     pub fn first(&self) -> Lsn {

@@ -15,13 +15,17 @@ fn a_freed_record_is_erased_from_spares_and_from_segments_that_are_used_again() 
         let wal = small().erase_freed(erases).open(&dir).unwrap();
         (0..12).for_each(|_| _ = wal.commit(&GONE.repeat(3000)).unwrap());
         wal.checkpoint(wal.switch_segment().unwrap()).unwrap();
-        let kept = [payload(0, 3 * SEGMENT)];
-        wal.commit(&kept[0]).unwrap();
+        // The segments that are prepared already come first.
+        let mut kept = Vec::new();
+        while wal.stats().segments_recycled == 0 {
+            kept.push(payload(kept.len() as u64, SEGMENT));
+            wal.commit(kept.last().unwrap()).unwrap();
+            assert!(kept.len() < 20, "no segment is used again");
+        }
         if erases {
             eventually("it is erased in the background", || !holds(&dir, GONE));
         }
         wal.close().unwrap();
-        assert!(wal.stats().segments_recycled > 0);
         assert_eq!(holds(&dir, GONE), !erases);
         assert_replays(&small().open(&dir).unwrap(), &kept);
     }

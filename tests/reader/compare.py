@@ -25,6 +25,7 @@ from pagewal_reader import (
     Streams,
     WrongKeyError,
 )
+from pagewal_reader.control import Slot
 from pagewal_reader.features import Feature
 from pagewal_reader.records import HEADER_SIZE
 
@@ -40,6 +41,7 @@ FEATURE_NAMES = {
     Feature.ENCRYPTION: "encryption",
     Feature.TIMES: "times",
     Feature.STREAMS: "streams",
+    Feature.SLOT_LIMITS: "slot_limits",
 }
 EXIT_WRONG_KEY, EXIT_DAMAGE = 2, 3
 
@@ -126,7 +128,12 @@ def compare_info(log: Log, info: Any) -> None:
         "last_time": times[-1] if times else None,
     }
     expect_fields("info", ours, info)
-    slots = {slot["name"]: int(slot["lsn"], 16) for slot in info["slots"]}
+    slots = {
+        slot["name"]: Slot(
+            int(slot["lsn"], 16), slot.get("limit_bytes"), slot.get("is_lost", False)
+        )
+        for slot in info["slots"]
+    }
     expect("slots", log.slots, slots)
 
 

@@ -148,9 +148,7 @@ REMOVALS = [
     Removal(
         "settle-at-a-checkpoint", "engine/lookup.rs", "self.flusher.settle()", "Ok(())"
     ),
-    Removal(
-        "settle-before-archiving", "maintain/archive.rs", "self.flusher.settle()?;"
-    ),
+    Removal("settle-before-archiving", "maintain/archive.rs", "self.log.settle()?;"),
     Removal("settle-before-a-backup", "maintain/copy.rs", "flusher.settle()?;"),
     # Recovery's checks, and stopping after a failure.
     Removal(
@@ -250,6 +248,18 @@ REMOVALS = [
         "engine/start.rs",
         "if needs_fresh_segment {",
         "if false {",
+    ),
+    # Giving space back, and cutting an open log.
+    Removal(
+        "lowering-the-highest-segment-first",
+        "space/keeper.rs",
+        "self.files.close_past(highest);",
+        "self.files.close_past(highest); self.supply.give_back_past(highest);",
+    ),
+    Removal(
+        "error-for-a-dropped-flush",
+        "engine/close.rs",
+        "self.progress.cut_at(end);",
     ),
     # Streams.
     Removal(

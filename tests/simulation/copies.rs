@@ -116,7 +116,7 @@ impl World<'_> {
     pub fn remove_slots(&mut self, wal: &Wal) -> Checked<bool> {
         self.archive = None;
         for slot in wal.slots() {
-            let forget = |stored: &mut Stored| _ = stored.slots.remove(&slot.name);
+            let forget = |stored: &mut Stored| stored.remove_slot(&slot.name);
             if !self.stored(wal.remove_slot(&slot.name), Lsn::ZERO, forget)? {
                 return Ok(false);
             }
@@ -125,7 +125,7 @@ impl World<'_> {
     }
 
     /// Creates the slot, or advances it.
-    fn set_slot(&mut self, wal: &Wal, name: &str, lsn: Lsn) -> Checked<bool> {
+    pub fn set_slot(&mut self, wal: &Wal, name: &str, lsn: Lsn) -> Checked<bool> {
         let before = self.model.stored.slots.get(name).copied();
         let result = match before {
             Some(_) => wal.advance_slot(name, lsn),

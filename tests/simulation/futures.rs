@@ -22,7 +22,7 @@ impl Wake for Woken {
     }
 }
 
-fn block_on<F: Future>(disk: &SimDisk, future: F) -> F::Output {
+pub fn block_on<F: Future>(disk: &SimDisk, future: F) -> F::Output {
     let (woken, mut future) = (Arc::new(Woken(true.into())), pin!(future));
     let waker = Waker::from(woken.clone());
     for _ in 0..10_000 {

@@ -32,6 +32,7 @@ mod futures;
 mod intruder;
 mod meddling;
 mod offline;
+mod operating;
 mod operations;
 mod overlapping;
 mod runner;
@@ -83,6 +84,7 @@ fn random_crashes_and_faults_break_no_promise() {
         "files taken from a writer",
         "inspections",
         "linked files checked",
+        "live truncations",
         "lives with several keys",
         "operations on a poisoned log",
         "readers overtaken",
@@ -90,7 +92,10 @@ fn random_crashes_and_faults_break_no_promise() {
         "repairs",
         "replicas told of a loss",
         "segments recycled",
+        "slots lost",
+        "slots removed on request",
         "times found",
+        "times that space was given back",
         "torn tails reported",
         "truncations",
         "unreadable blocks",
@@ -169,6 +174,24 @@ fn recycling_survives_a_crash_at_every_call_and_at_every_call_of_recovery() {
         world.setup.max_size = Some(2 * world.shape.file_size());
         play(world, script, strikes)
     });
+}
+
+#[test]
+fn giving_space_back_survives_a_crash_at_every_call() {
+    let [fill, quiet] = ["append_a_segment", "operating::go_quiet"];
+    let script: Script = vec![fill, fill, "checkpoint_all", quiet, fill, fill, "commit"].leak();
+    crash_everywhere("times that space was given back", packed, 1, |world, strikes| {
+        (world.shape.record, world.setup.intrusions) = (Some(8000), None);
+        (world.setup.max_size, world.setup.ring) = (None, 64 * KIB);
+        play(world, script, strikes)
+    });
+}
+
+#[test]
+fn losing_a_slot_survives_a_crash_at_every_call() {
+    let (limit, ask) = ("operating::limit_a_slot", "operating::ask_to_remove_a_slot");
+    let script = vec![limit, "append_a_segment", "checkpoint_all", limit, ask, "commit"].leak();
+    crash_everywhere("slots lost", packed, 1, |world, strikes| play(world, script, strikes));
 }
 
 const COPYING: Script = &[

@@ -1,6 +1,7 @@
 //! Truncating, repairing and restoring a log that is not open. Each is struck by faults and run
 //! again until it succeeds, and must then have left exactly the log that it was asked for.
 
+use pagewal::sim::Fault;
 use pagewal::vfs::Dir;
 use pagewal::{Lsn, offline};
 
@@ -12,7 +13,7 @@ use crate::world::World;
 /// Gives each attempt one of the strikes. Tells whether the last one landed.
 pub type Offline = fn(&mut World<'_>, &[Strike]) -> Checked<bool>;
 
-pub const ALL: [Offline; 3] = [truncate, repair, restore];
+pub const ALL: [Offline; 4] = [truncate, truncate_live, repair, restore];
 
 impl World<'_> {
     /// Runs `call` once with the strike, and tells whether that landed.
@@ -97,6 +98,52 @@ pub fn truncate(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
     let ((), landed) = world.persist(strikes, |dir| offline::truncate(dir, end))?;
     world.cut_while_closed();
     world.reopen_cut(end, false).map(|()| landed)
+}
+
+/// The one operation here that opens the log. Only the first strike is made.
+pub fn truncate_live(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
+    (world.shape.garbling, world.setup.intrusions) = (false, None);
+    let Some(old) = world.open()? else { return world.exit(None).map(|()| false) };
+    ["commit", "append_batch"].iter().try_for_each(|name| world.perform_named(&old, name))?;
+    let (end, history) = (world.pick_boundary(&old, old.first_lsn()), old.history());
+    let (head, waiting) = (old.end_lsn(), old.flush_async(old.end_lsn()));
+    world.faults.note(|| format!("truncate {old:?} at {end}, with {:?}", strikes.first()));
+    world.faults.state().needs_direct = world.setup.needs_direct(true);
+    world.faults.state().plan.extend(strikes.first());
+    let result = old.truncate(end);
+    let landed = std::mem::take(&mut world.faults.state().plan).is_empty();
+    let new = world.outcome(result)?.filter(|_| !world.disk.is_down());
+    world.tally.add("live truncations", new.is_some().into());
+    world.tally.add("crashes in offline operations", world.disk.is_down().into());
+    let cut = |world: &mut World<'_>| {
+        world.model.cut(end);
+        world.model.records.split_off(&end);
+        world.followed = world.followed.min(end);
+        (world.archive, world.backup, world.model.doubtful) = (None, None, None);
+    };
+    if let Some(new) = new {
+        ensure!(2, new.history() != history, "the log was cut at {end}, but has its old history");
+        ensure!(2, new.recovery().end == end, "cut at {end}, it ends at {}", new.recovery().end);
+        ensure!(6, waiting.wait().is_err() == (end < head), "a flush of {head} outlived a cut");
+        cut(world);
+        world.accept(&new)?;
+        ["commit", "replay"].iter().try_for_each(|name| world.perform_named(&new, name))?;
+        world.crash(Fault::PowerCut);
+        return world.exit(Some(new.into())).map(|()| landed);
+    }
+    // It is whole either way, and its history tells which.
+    drop((waiting, old));
+    world.exit(None)?;
+    let opened = world.open_unchecked();
+    ensure!(5, opened.is_ok(), "the log does not open: {}", opened.unwrap_err());
+    let wal = opened.unwrap();
+    if wal.history() != history {
+        ensure!(1, wal.recovery().end >= end, "cut at {end}, it ends at {}", wal.recovery().end);
+        cut(world);
+    }
+    world.accept(&wal)?;
+    world.perform_named(&wal, "replay")?;
+    world.exit(Some(wal.into())).map(|()| landed)
 }
 
 pub fn repair(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {

@@ -5,12 +5,12 @@
 use std::io::IoSlice;
 use std::time::Duration;
 
-use pagewal::{Batch, ErrorKind, Lsn, Wal};
+use pagewal::{Appended, Batch, ErrorKind, Lsn, Wal};
 
 use crate::faults::Harm;
 use crate::model::{Checked, Placed, ensure, payload};
 use crate::world::World;
-use crate::{copies, features, futures, meddling};
+use crate::{copies, features, futures, meddling, operating};
 
 pub struct Operation {
     pub name: &'static str,
@@ -51,6 +51,15 @@ pub const ALL: &[Operation] = operations![
     2 futures::cancel_an_append,
     3 futures::flush_async,
     2 futures::await_a_flush,
+    2 operating::commit_async,
+    1 operating::write_out_async,
+    2 operating::checkpoint_async,
+    2 operating::read_async,
+    2 operating::seek,
+    2 operating::limit_a_slot,
+    1 operating::ask_to_remove_a_slot,
+    1 operating::go_quiet,
+    1 operating::look,
     1 copies::inspect,
     1 copies::move_a_slot,
     1 copies::switch_segment,
@@ -216,10 +225,18 @@ fn append_a_segment(world: &mut World<'_>, wal: &Wal) -> Checked {
 }
 
 fn commit(world: &mut World<'_>, wal: &Wal) -> Checked {
+    commit_by(world, wal, |data| wal.commit(data))
+}
+
+pub fn commit_by(
+    world: &mut World<'_>,
+    wal: &Wal,
+    commit: impl Fn(&[u8]) -> pagewal::Result<Appended>,
+) -> Checked {
     let (data, healthy) = (world.record(), world.harm() < Harm::Fatal);
     let mut doubtful = false;
     let call = || {
-        wal.commit(data)
+        commit(data)
             .map(Placed::alone)
             .inspect_err(|error| doubtful = error.kind() == ErrorKind::Poisoned)
     };

@@ -101,7 +101,7 @@ impl World<'_> {
                 self.inspect()?;
             }
             4..7 if self.model.history.is_some() && self.shape.copies => {
-                let operation = offline::ALL[usize::from(self.rng.u8(..3))];
+                let operation = offline::ALL[usize::from(self.rng.u8(..4))];
                 let strikes: Vec<_> =
                     (0..self.rng.u8(..4)).map(|_| Strike::random(&mut self.rng, 60)).collect();
                 operation(self, &strikes)?;

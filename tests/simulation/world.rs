@@ -91,6 +91,7 @@ impl<'a> World<'a> {
         let done = self.outcome(result)?.is_some();
         let mut stored = self.model.stored.clone();
         change(&mut stored);
+        stored.lose_slots();
         if done {
             self.model.stored = stored;
             self.model.acknowledge(lsn, true);

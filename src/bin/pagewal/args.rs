@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{ArgGroup, Parser, Subcommand, ValueEnum, ValueHint};
 use pagewal::Lsn;
 use pagewal::sync::{Method, SyncMethod};
+use regex::bytes::Regex;
 
 use crate::time;
 
@@ -15,7 +16,7 @@ use crate::time;
 const BY_LOG: [&str; 5] = ["from", "to", "from_time", "to_time", "follow"];
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 misuse, 3 damage, 4 needs --yes.";
 
-/// Looks at, checks, copies and repairs pagewal logs, and measures a disk's sync methods
+/// Looks at, checks, copies, archives and repairs pagewal logs, and measures a disk's sync methods
 #[derive(Parser)]
 #[command(name = "pagewal", version, after_help = EXIT_CODES)]
 pub struct Args {
@@ -28,7 +29,7 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show a log's positions, features, checkpoint, slots, disk use and streams
+    /// Show a log's writer, positions, features, checkpoint, slots, disk use and streams
     Info {
         #[command(flatten)]
         log: Log,
@@ -96,10 +97,29 @@ pub enum Command {
         log: Log,
         /// The slot's name
         name: String,
+        /// Ask the running writer to remove it, and wait until it has
+        #[arg(long)]
+        live: bool,
+        /// How many seconds to wait for that writer
+        #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, requires = "live")]
+        timeout: Duration,
         /// Go ahead
         #[arg(long)]
         yes: bool,
     },
+    /// Copy the finished segments of a log, even a live one, into an archive
+    Archive {
+        #[command(flatten)]
+        log: Log,
+        /// A new directory, or this log's archive so far
+        #[arg(value_hint = ValueHint::DirPath)]
+        archive: PathBuf,
+        /// Wait for more segments, across restarts of the writer
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Show what an archive has before an LSN, a time or a backup; with --yes, drop it
+    Prune(Prune),
     /// Measure each sync method on a disk, and recommend options
     TestSync(TestSync),
     /// Print a completion script for a shell
@@ -150,6 +170,12 @@ pub struct Dump {
     /// Stop after this many records or entries
     #[arg(long, short = 'n', value_name = "COUNT")]
     pub limit: Option<u64>,
+    /// Take only records or entries that this regular expression finds something in
+    #[arg(long, value_name = "PATTERN", value_parser = pattern, allow_hyphen_values = true)]
+    pub grep: Option<Regex>,
+    /// Take only the last so many records or entries
+    #[arg(long, value_name = "COUNT")]
+    pub tail: Option<u64>,
     /// How to print each record [default: text]
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
@@ -162,6 +188,26 @@ pub struct Dump {
     /// Print counts and a histogram of sizes in place of the records
     #[arg(long, conflicts_with_all = ["follow", "format", "max_bytes"])]
     pub stats: bool,
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("point").required(true))]
+pub struct Prune {
+    /// The directory of an archive
+    #[arg(value_parser = directory(), value_hint = ValueHint::DirPath)]
+    pub archive: PathBuf,
+    /// Keep all that it takes to read from here
+    #[arg(long, value_name = "LSN", group = "point")]
+    pub before: Option<Lsn>,
+    /// Keep all that it takes to restore to this time, such as 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse, group = "point")]
+    pub before_time: Option<SystemTime>,
+    /// Keep all from this backup's checkpoint on
+    #[arg(long, value_name = "BACKUP", value_parser = directory(), group = "point")]
+    pub before_backup: Option<PathBuf>,
+    /// Go ahead
+    #[arg(long)]
+    pub yes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -231,6 +277,11 @@ fn directory() -> impl TypedValueParser<Value = PathBuf> {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         Ok(parent.unwrap_or(Path::new(".")).to_owned())
     })
+}
+
+fn pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text)
+        .map_err(|error| format!("{error}\nPut a backslash before a sign to match it as it is."))
 }
 
 /// Every unit is a power of 1024.

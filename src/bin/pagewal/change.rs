@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use pagewal::inspect::{self, Inspection, Status};
-use pagewal::{Lsn, offline};
+use pagewal::{ErrorKind, Lsn, offline};
 use serde_json::Value;
 
 use crate::args::KeyFiles;
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
 use crate::report::Report;
-use crate::streams;
+use crate::{interrupt, streams};
 
 /// Nothing is dropped unless what would be has been shown.
-fn confirm(yes: bool, action: &'static str, report: &mut Report) -> Outcome {
+pub fn confirm(yes: bool, action: &'static str, report: &mut Report) -> Outcome {
     report.check()?;
     if yes { Ok(()) } else { Err(Failure::NeedsYes(action)) }
 }
@@ -61,7 +62,8 @@ fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: 
     let shown = report.range("keeps", &kept, log);
     report.value("keeps", shown);
     show_drops(dropped, log, report);
-    let moved = log.slots().into_iter().filter(|slot| slot.lsn < kept.start || slot.lsn > kept.end);
+    let held = log.slots().into_iter().filter(|slot| !slot.is_lost());
+    let moved = held.filter(|slot| slot.lsn < kept.start || slot.lsn > kept.end);
     let moved = Vec::from_iter(moved.map(|slot| slot.name));
     moved.iter().for_each(|name| report.labelled("moves slot", format_args!("{name:?}")));
     report.value("moves_slots", moved);
@@ -116,20 +118,55 @@ pub fn truncate(dir: &Path, end: Lsn, keys: &KeyFiles, yes: bool, report: &mut R
     show_new_history(dir, report)
 }
 
-pub fn remove_slot(dir: &Path, name: &str, yes: bool, report: &mut Report) -> Outcome {
-    let log = inspect_to_change(dir)?;
+/// With `live`, it asks the writer, and waits so long.
+pub fn remove_slot(
+    dir: &Path,
+    name: &str,
+    (live, yes): (Option<Duration>, bool),
+    report: &mut Report,
+) -> Outcome {
+    // A request is deleted by the writer, whoever owns it.
+    let log = if live.is_some() { inspect::open(dir)? } else { inspect_to_change(dir)? };
     let (found, others): (Vec<_>, Vec<_>) =
         log.slots().into_iter().partition(|slot| slot.name == name);
     if let Some(slot) = found.first() {
-        let kept = others.iter().map(|slot| slot.lsn).fold(log.last_checkpoint().lsn, Lsn::min);
-        show_drops(std::slice::from_ref(&(slot.lsn..kept)), &log, report);
+        let held = others.iter().filter(|slot| !slot.is_lost());
+        let kept = held.map(|slot| slot.lsn).fold(log.last_checkpoint().lsn, Lsn::min);
+        let from = if slot.is_lost() { kept } else { slot.lsn };
+        show_drops(std::slice::from_ref(&(from..kept)), &log, report);
         confirm(yes, "remove the slot", report)?;
-    } else if !yes {
+    } else if !yes || live.is_some() {
         let names = Vec::from_iter(others.iter().map(|slot| &slot.name));
         return Err(Failure::Misuse(format!("there is no slot {name:?}; the log has {names:?}")));
     }
-    // Even for a slot that is not there, since that makes an interrupted removal durable.
-    offline::remove_slot(dir, name)?;
+    match live {
+        Some(timeout) => ask_writer((dir, &log), name, timeout)?,
+        // Even for a slot that is not there, since that makes an interrupted removal durable.
+        None => offline::remove_slot(dir, name).inspect_err(|error| {
+            if error.kind() == ErrorKind::Locked {
+                report.labelled("hint", "--live asks a running writer to remove it");
+            }
+        })?,
+    }
     report.field("applied", true, "yes");
     Ok(())
+}
+
+fn ask_writer((dir, log): (&Path, &Inspection), name: &str, timeout: Duration) -> Outcome {
+    if log.status() != Status::Open {
+        return Err(Failure::NoAnswer(
+            "no writer answers, since the log is closed; drop --live".into(),
+        ));
+    }
+    interrupt::catch()?;
+    let asked = Instant::now();
+    if offline::ask_to_remove_slot(dir, name, || {
+        interrupt::check().is_ok() && asked.elapsed() < timeout
+    })? {
+        return Ok(());
+    }
+    interrupt::check()?;
+    Err(Failure::NoAnswer(format!(
+        "no writer has answered in {timeout:?}, and the request is withdrawn; if none is running, drop --live"
+    )))
 }

@@ -15,7 +15,7 @@ use crate::{streams, time};
 /// How often a backup starts again when checkpoints overtake it.
 const BACKUP_TRIES: u32 = 10;
 
-fn check_outside(source: &Path, to: &Path) -> Outcome {
+pub fn check_outside(source: &Path, to: &Path) -> Outcome {
     let absolute = std::path::absolute(to).unwrap_or_default();
     let existing = absolute.ancestors().find_map(|path| path.canonicalize().ok());
     if existing.zip(source.canonicalize().ok()).is_some_and(|(to, source)| to.starts_with(source)) {

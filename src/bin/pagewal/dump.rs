@@ -1,8 +1,8 @@
 //! `dump`: a range of records, printed or counted.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, StdoutLock, Write};
-use std::time::{Duration, SystemTime};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::time::Duration;
 
 use indicatif::BinaryBytes;
 use pagewal::inspect::{Inspection, Status};
@@ -14,10 +14,12 @@ use crate::args::{Dump, Format};
 use crate::escape::{Hex, Text, write_json};
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
-use crate::report::Report;
-use crate::time;
+use crate::report::{Report, progress_bar};
+use crate::{select, time};
 
 const BAR_WIDTH: u64 = 40;
+/// How often a follower looks whether anyone still reads its output.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn run(dump: &Dump, report: &mut Report) -> Outcome {
     if dump.stats {
@@ -38,9 +40,25 @@ pub fn run(dump: &Dump, report: &mut Report) -> Outcome {
     buffered(|out| {
         read(dump, |record| match record {
             Some(record) => print(out, record, style),
-            None => out.flush(),
+            None => out.flush().and_then(|()| check_output()),
         })
     })
+}
+
+/// Fails as a write would, if the pipe has been closed.
+fn check_output() -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        let stdout = io::stdout();
+        let mut polled = [PollFd::new(&stdout, PollFlags::OUT)];
+        let is_closed =
+            |polled: &PollFd<'_>| polled.revents().intersects(PollFlags::ERR | PollFlags::HUP);
+        if poll(&mut polled, Some(&Timespec::default())).is_ok() && is_closed(&polled[0]) {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+    }
+    Ok(())
 }
 
 /// What `write` has printed is flushed even if it fails.
@@ -64,22 +82,45 @@ fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>)
     if dump.follow && log.status() == Status::Archive {
         return Err(Failure::Misuse("an archive cannot be followed; drop --follow".into()));
     }
-    let (from, to) = (lsn_at(&log, dump.from_time)?, lsn_at(&log, dump.to_time)?.or(dump.to));
+    let lsn_at = |time: Option<_>| time.map(|time| time::position(&log, time)).transpose();
+    let (from, to) = (lsn_at(dump.from_time)?, lsn_at(dump.to_time)?.or(dump.to));
     let from = from.or(dump.from).filter(|&from| from != Lsn::ZERO).unwrap_or(log.first_lsn());
     let mut reader = log.read_from(from).map_err(Failure::of_argument)?;
+    let (end, mut skip) = (to.unwrap_or(log.end_lsn()).clamp(from, log.end_lsn()), 0);
+    if let Some(count) = dump.tail {
+        let start;
+        (start, skip) = select::last_records(&log, from..end, dump, count)?;
+        reader = log.read_from(start)?;
+    }
+    // Records on a terminal are progress enough.
+    let has_bar =
+        !dump.follow && (dump.stats || dump.grep.is_some() && !io::stdout().is_terminal());
+    let template = "{wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left";
+    let bar = has_bar.then(|| progress_bar(log.bytes_between(from, end), template));
     let is_wanted = |lsn| to.is_none_or(|to| lsn < to);
     let mut left = dump.limit.unwrap_or(u64::MAX);
     while left > 0 && is_wanted(reader.position()) {
+        // Not for each record, since that reads the clock.
+        let done = log.bytes_between(from, reader.position());
+        bar.iter()
+            .filter(|bar| done > bar.position() + (1 << 20))
+            .for_each(|bar| bar.set_position(done));
         let went_on = match reader.next_record() {
-            Ok(Some(record)) if is_wanted(record.lsn()) => {
+            Ok(Some(record)) if !is_wanted(record.lsn()) => break,
+            Ok(Some(record)) if !dump.matches(record.data()) => continue,
+            Ok(Some(_)) if skip > 0 => {
+                skip -= 1;
+                continue;
+            }
+            Ok(Some(record)) => {
                 left -= 1;
                 Ok(take(Some(record))?)
             }
             Ok(None) if dump.follow => {
                 take(None)?;
-                reader.wait(Duration::from_secs(60)).map(drop)
+                reader.wait(LOOK_INTERVAL).map(drop)
             }
-            Ok(_) => break,
+            Ok(None) => break,
             Err(error) => Err(error),
         };
         match went_on {
@@ -90,14 +131,6 @@ fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>)
         }
     }
     Ok(())
-}
-
-fn lsn_at(log: &Inspection, time: Option<SystemTime>) -> Outcome<Option<Lsn>> {
-    let position = time.map(|time| log.lsn_at(time)).transpose()?;
-    if position.is_some_and(|position| position.is_doubtful) {
-        let _ = writeln!(io::stderr(), "pagewal: {}", time::DOUBT);
-    }
-    Ok(position.map(|position| position.lsn))
 }
 
 /// Goes on after the log has been opened again.

@@ -13,7 +13,7 @@ use crate::escape::{Hex, Text, write_json};
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
 use crate::report::Report;
-use crate::streams;
+use crate::{select, streams};
 
 /// The most that one read holds, but for a single larger entry. Empty ones take memory too.
 const PIECE_BYTES: usize = 1 << 20;
@@ -49,33 +49,52 @@ fn read(dump: &Dump, id: u64, mut take: impl FnMut(Item<'_>) -> io::Result<()>) 
         return Err(Failure::Misuse(format!("{dir:?} holds no streams; drop --stream")));
     }
     // What is left outlasts a view, so that the next goes on where that one was overtaken.
-    let (mut left, mut entries) = (None, Entries::new());
+    let (mut left, mut limit) = (None, dump.limit.unwrap_or(u64::MAX));
     streams::with_view((&log, dir, &keys), |view| {
-        let left = match &mut left {
+        let (left, skip) = match &mut left {
             Some(left) => left,
             None => {
                 let wanted = wanted(dump, view, id)?;
-                view.values(id)
-                    .iter()
-                    .try_for_each(|(key, value)| take(Item::Value(key, value)))?;
+                let values = view.values(id);
+                let mut values =
+                    values.iter().filter(|(key, value)| dump.matches(key) || dump.matches(value));
+                values.try_for_each(|(key, value)| take(Item::Value(key, value)))?;
                 left.insert(wanted)
             }
         };
-        while left.start < left.end {
-            let piece = left.start..left.end.min(left.start + PIECE_ENTRIES);
-            view.read(id, piece, PIECE_BYTES, &mut entries)?;
-            if entries.is_empty() {
-                // The stream has been cut meanwhile.
-                break;
-            }
-            entries.iter().try_for_each(|(index, entry)| take(Item::Entry(index, entry)))?;
-            left.start = entries.range().end;
-        }
-        Ok(())
+        each_match((dump, view, id), left, &mut limit, |index, entry| {
+            let is_taken = *skip == 0;
+            *skip = skip.saturating_sub(1);
+            if is_taken { take(Item::Entry(index, entry)).map(|()| true) } else { Ok(false) }
+        })
     })
 }
 
-fn wanted(dump: &Dump, view: &View<'_>, id: u64) -> Outcome<Range<u64>> {
+/// Goes through the entries that match, until `take` has taken `limit` of them. Both keep count.
+fn each_match(
+    (dump, view, id): (&Dump, &View<'_>, u64),
+    left: &mut Range<u64>,
+    limit: &mut u64,
+    mut take: impl FnMut(u64, &[u8]) -> io::Result<bool>,
+) -> Outcome {
+    let mut entries = Entries::new();
+    while left.start < left.end && *limit > 0 {
+        let most = if dump.grep.is_some() { PIECE_ENTRIES } else { PIECE_ENTRIES.min(*limit) };
+        view.read(id, left.start..left.end.min(left.start + most), PIECE_BYTES, &mut entries)?;
+        if entries.is_empty() {
+            // The stream has been cut meanwhile.
+            break;
+        }
+        for (index, entry) in entries.iter().filter(|(_, entry)| dump.matches(entry)) {
+            *limit -= u64::from(*limit > 0 && take(index, entry)?);
+        }
+        left.start = entries.range().end;
+    }
+    Ok(())
+}
+
+/// The entries to go through, and how many matches to skip.
+fn wanted(dump: &Dump, view: &View<'_>, id: u64) -> Outcome<(Range<u64>, u64)> {
     // Reading nothing fails only if there is no such stream.
     view.read(id, 0..0, 0, &mut Entries::new())?;
     let held = view.range(id).unwrap_or_default();
@@ -84,7 +103,13 @@ fn wanted(dump: &Dump, view: &View<'_>, id: u64) -> Outcome<Range<u64>> {
         let message = format!("--from-index {from} lies outside stream {id}, which has {held:?}");
         return Err(Failure::Misuse(message));
     }
-    Ok(from..held.end.min(from.saturating_add(dump.limit.unwrap_or(u64::MAX))))
+    let Some(count) = dump.tail else { return Ok((from..held.end, 0)) };
+    let (start, skip) = select::tail(from..held.end, (count, count), |from, to| {
+        let mut limit = u64::MAX;
+        each_match((dump, view, id), &mut (from..to), &mut limit, |_, _| Ok(true))?;
+        Ok((from, u64::MAX - limit))
+    })?;
+    Ok((start..held.end, skip))
 }
 
 #[derive(Serialize)]

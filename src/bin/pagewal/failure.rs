@@ -9,6 +9,10 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 
 pub enum Failure {
     Log(pagewal::Error),
+    /// A segment was let go of before it was archived.
+    Missed(pagewal::Error),
+    /// No writer answered a request.
+    NoAnswer(String),
     Misuse(String),
     Other(String),
     /// The ids of the keys that the log needs.
@@ -39,6 +43,8 @@ impl Failure {
                 _ => (1, "failed"),
             },
             Failure::Other(_) | Failure::Output(_) => (1, "failed"),
+            Failure::Missed(_) => (1, "missed"),
+            Failure::NoAnswer(_) => (1, "no_answer"),
             Failure::Misuse(_) => (2, "misuse"),
             Failure::NoKeyFits(_) => (2, "wrong_key"),
             Failure::NeedsYes(_) => (4, "needs_yes"),
@@ -67,7 +73,11 @@ impl Failure {
     }
 
     pub fn json(&self) -> Value {
-        let error = if let Failure::Log(error) = self { Some(error) } else { None };
+        let error = if let Failure::Log(error) | Failure::Missed(error) = self {
+            Some(error)
+        } else {
+            None
+        };
         json!({
             "kind": self.class().1,
             "message": self.to_string(),
@@ -101,7 +111,17 @@ impl fmt::Display for Failure {
             Failure::NoKeyFits(ids) => {
                 write!(f, "no key file holds a key of this log; the ids of those are {ids:?}")
             }
-            Failure::Misuse(message) | Failure::Other(message) => f.write_str(message),
+            Failure::Missed(error) => {
+                let at = error.lsn().map(|lsn| format!(" at {lsn}")).unwrap_or_default();
+                write!(
+                    f,
+                    "the log let go of the segment{at} before it was copied, so this archive ends there; \
+                     go on in a new directory, and have the engine keep segments with a slot"
+                )
+            }
+            Failure::Misuse(message) | Failure::NoAnswer(message) | Failure::Other(message) => {
+                f.write_str(message)
+            }
             Failure::Output(error) => write!(f, "cannot write the output: {error}"),
             Failure::NeedsYes(action) => write!(f, "nothing was changed; add --yes to {action}"),
             Failure::Interrupted => f.write_str("interrupted"),

@@ -1,19 +1,20 @@
 //! `info` and `verify`. They take no lock, and write nothing.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use indicatif::BinaryBytes;
 use pagewal::inspect::{self, Inspection, Status};
-use pagewal::{ErrorKind, Lsn};
-use serde_json::json;
+use pagewal::{ErrorKind, Lsn, Slot};
+use serde_json::{Value, json};
 
 use crate::args::KeyFiles;
 use crate::escape::{Hex, Text};
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
 use crate::report::{Report, progress_bar};
-use crate::{streams, time};
+use crate::{streams, time, writer};
 
 pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     let (keys, mut log) = (Keychain::read(keys)?, inspect::open(dir)?);
@@ -30,6 +31,10 @@ pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     };
     let checkpoint = log.last_checkpoint();
     report.field("status", name, text);
+    let is_running = writer::is_running(dir);
+    report.value("writer_is_running", is_running);
+    report
+        .labelled("writer", is_running.map_or("unknown", |is| if is { "running" } else { "none" }));
     report.text("history", log.history());
     report.text("first_lsn", log.first_lsn());
     report.text("checkpoint_lsn", checkpoint.lsn);
@@ -42,30 +47,57 @@ pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     }
     report.text("durable_lsn", log.durable_end());
     report.text("end_lsn", log.end_lsn());
-    report.bytes("to_replay", log.bytes_between(checkpoint.lsn, log.end_lsn()));
-    let slots = log.slots().into_iter().map(|slot| {
-        let [held, behind] =
-            [checkpoint.lsn, log.end_lsn()].map(|to| log.bytes_between(slot.lsn, to));
-        let text = format!(
-            "{:?} at {}: holds back {}, and is {} behind the end",
-            slot.name,
-            slot.lsn,
-            BinaryBytes(held),
-            BinaryBytes(behind)
-        );
-        report.labelled("slot", text);
-        let lsn = slot.lsn.to_string();
-        json!({"name": slot.name, "lsn": lsn, "held_bytes": held, "behind_bytes": behind})
-    });
-    let slots = Vec::from_iter(slots);
+    let usage = log.usage();
+    report.bytes("to_replay", usage.to_replay_bytes);
+    let slots = Vec::from_iter(log.slots().iter().map(|slot| show_slot(slot, &log, report)));
     report.value("slots", slots);
     report.bytes("page", log.page_size() as u64);
     report.bytes("segment", log.segment_size());
     report.count("segment_files", log.segment_file_count());
-    report.bytes("disk_use", disk_use(dir));
+    report.bytes("disk", usage.disk_bytes);
+    report.bytes("spare", usage.spare_bytes);
+    let cuts = show_cuts(dir, report);
+    report.bytes("disk_use", disk_use(dir) + cuts);
     let shown = unlocked.and(show_features(&log, report));
     let shown = shown.and(streams::list(&log, dir, &keys, report));
     log.damage().map_or(shown, |damage| Err(damage.clone().into()))
+}
+
+fn show_slot(slot: &Slot, log: &Inspection, report: &mut Report) -> Value {
+    let Slot { name, lsn, limit, .. } = slot;
+    let (held, behind) = (log.usage().held_bytes[name], log.bytes_between(*lsn, log.end_lsn()));
+    let state = match slot.is_lost() {
+        true => "lost, and holds nothing".to_owned(),
+        false => format!(
+            "holds back {}, and is {} behind the end",
+            BinaryBytes(held),
+            BinaryBytes(behind)
+        ),
+    };
+    let most = limit.map(|limit| format!("; its limit is {}", BinaryBytes(limit)));
+    report.labelled("slot", format_args!("{name:?} at {lsn}: {state}{}", most.unwrap_or_default()));
+    let mut shown =
+        json!({"name": name, "lsn": lsn.to_string(), "held_bytes": held, "behind_bytes": behind});
+    if limit.is_some() || slot.is_lost() {
+        (shown["limit_bytes"], shown["is_lost"]) = (json!(limit), json!(slot.is_lost()));
+    }
+    shown
+}
+
+/// Lists the directories in which repairs have saved files, and gives their size.
+fn show_cuts(dir: &Path, report: &mut Report) -> u64 {
+    let names = fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .filter_map(|file| file.ok()?.file_name().into_string().ok());
+    let cuts = names.filter(|name| name.starts_with("cut-") && dir.join(name).is_dir());
+    let cuts = BTreeMap::from_iter(cuts.map(|name| (name.clone(), disk_use(&dir.join(name)))));
+    for (name, &bytes) in &cuts {
+        report.labelled("saved by repair", format_args!("{name:?}: {}", BinaryBytes(bytes)));
+    }
+    let shown = cuts.iter().map(|(name, bytes)| json!({"name": name, "bytes": bytes}));
+    report.value("cut_directories", Vec::from_iter(shown));
+    cuts.values().sum()
 }
 
 fn show_features(log: &Inspection, report: &mut Report) -> Outcome {

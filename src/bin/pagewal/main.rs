@@ -1,5 +1,6 @@
 //! The `pagewal` command, as `docs/command-line.md` describes it. It uses only the public API.
 
+mod archive;
 mod args;
 mod change;
 mod copy;
@@ -7,13 +8,16 @@ mod dump;
 mod dump_stream;
 mod escape;
 mod failure;
+mod interrupt;
 mod keys;
 mod look;
 mod probe;
 mod report;
+mod select;
 mod streams;
 mod test_sync;
 mod time;
+mod writer;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -52,7 +56,13 @@ fn run(command: Command, report: &mut Report) -> Outcome {
         Command::Truncate { log, lsn, keys, yes } => {
             change::truncate(&log.dir, lsn, &keys, yes, report)
         }
-        Command::RemoveSlot { log, name, yes } => change::remove_slot(&log.dir, &name, yes, report),
+        Command::RemoveSlot { log, name, live, timeout, yes } => {
+            change::remove_slot(&log.dir, &name, (live.then_some(timeout), yes), report)
+        }
+        Command::Archive { log, archive, follow } => {
+            archive::copy(&log.dir, &archive, follow, report)
+        }
+        Command::Prune(prune) => archive::prune(&prune, report),
         Command::TestSync(test) => test_sync::run(&test, report),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

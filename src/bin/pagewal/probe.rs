@@ -2,7 +2,6 @@
 
 use std::io::{self, IoSlice};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use pagewal::sync::{Method, SyncMethod};
@@ -10,9 +9,6 @@ use pagewal::vfs::{Blocks, File, OpenMode, OsVfs, SyncKind, Vfs};
 use tempfile::TempPath;
 
 pub const PAGE: usize = 8 << 10;
-
-/// Set by a signal. Every loop here then fails, so that the file is removed on the way out.
-pub static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
@@ -35,7 +31,7 @@ pub struct Probe {
 }
 
 fn check_interrupted() -> io::Result<()> {
-    if IS_INTERRUPTED.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    crate::interrupt::check().map_err(|_| io::ErrorKind::Interrupted.into())
 }
 
 fn write(file: &dyn File, data: &[u8], offset: u64) -> io::Result<()> {

@@ -31,6 +31,13 @@ impl Report {
         }
     }
 
+    /// For programs, from a command that does not end.
+    pub fn json_line(&mut self, value: &Value) {
+        if self.unwritten.is_none() {
+            self.unwritten = write_json(&mut io::stdout(), value).err().map(Failure::Output);
+        }
+    }
+
     /// For programs only.
     pub fn value(&mut self, key: &str, value: impl Into<Value>) {
         if let Some(json) = &mut self.json {

@@ -1,7 +1,6 @@
 //! `test-sync`: the tests of PostgreSQL's `pg_test_fsync`, and what to conclude from them.
 
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pagewal::sync::{Method, SyncMethod};
@@ -9,7 +8,8 @@ use serde_json::json;
 
 use crate::args::TestSync;
 use crate::failure::{Failure, Outcome};
-use crate::probe::{IS_INTERRUPTED, PAGE, Probe, Work};
+use crate::interrupt;
+use crate::probe::{PAGE, Probe, Work};
 use crate::report::{Report, progress_bar};
 
 /// The tests of a section take turns, so that a slow moment of the disk hits them alike.
@@ -57,11 +57,10 @@ pub fn run(test: &TestSync, report: &mut Report) -> Outcome {
     if !test.dir.is_dir() {
         return Err(Failure::Misuse(format!("there is no directory {:?}", test.dir)));
     }
-    let handled = ctrlc::set_handler(|| IS_INTERRUPTED.store(true, Relaxed));
-    handled.map_err(|error| Failure::Other(format!("cannot catch Ctrl-C: {error}")))?;
-    let failed = |error: io::Error| match IS_INTERRUPTED.load(Relaxed) {
-        true => Failure::Interrupted,
-        false => Failure::Other(format!("cannot test in {:?}: {error}", test.dir)),
+    interrupt::catch()?;
+    let failed = |error: io::Error| {
+        let failure = Failure::Other(format!("cannot test in {:?}: {error}", test.dir));
+        interrupt::check().err().unwrap_or(failure)
     };
     let probe = Probe::create(&test.dir, test.file_size).map_err(failed)?;
     let is_chosen = |method: &Method| {

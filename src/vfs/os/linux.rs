@@ -60,6 +60,16 @@ pub fn will_read(file: &File, offset: u64, len: u64) {
     }
 }
 
+/// Nobody can ask whether an `flock` is held without taking it, which could make a writer's open fail. So a
+/// locked directory also has a read lock of the other kind, which keeps nobody out and can be asked about.
+pub fn show_lock(dir: &File, is_locked: bool) {
+    // SAFETY: all of its fields are integers. The zeros mean the whole file.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    lock.l_type = if is_locked { libc::F_RDLCK } else { libc::F_UNLCK } as _;
+    // SAFETY: the descriptor is open, and the call only reads `lock`.
+    unsafe { libc::fcntl(dir.as_raw_fd(), libc::F_OFD_SETLK, &lock) };
+}
+
 /// The kernel's `struct fiemap`, with room for one `struct fiemap_extent`.
 #[derive(Default)]
 #[repr(C)]

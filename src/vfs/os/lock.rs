@@ -18,6 +18,7 @@ pub enum Sharing {
 pub struct Lock {
     file: Arc<File>,
     process: Process,
+    is_shown: bool,
     /// Declared after `file`, so that the file is closed before the claim ends and this process may
     /// open it again.
     #[cfg(target_os = "solaris")]
@@ -36,6 +37,7 @@ impl Lock {
         Ok(Lock {
             file: file.into(),
             process: Process::current(),
+            is_shown: false,
             #[cfg(target_os = "solaris")]
             _claim: Some(claim),
         })
@@ -49,12 +51,16 @@ impl Lock {
         match set(dir, Some(Sharing::Exclusive)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(error),
             Err(_) => Ok(None),
-            Ok(()) => Ok(Some(Lock {
-                file: dir.clone(),
-                process: Process::current(),
-                #[cfg(target_os = "solaris")]
-                _claim: None,
-            })),
+            Ok(()) => {
+                super::show_lock(dir, true);
+                Ok(Some(Lock {
+                    file: dir.clone(),
+                    process: Process::current(),
+                    is_shown: true,
+                    #[cfg(target_os = "solaris")]
+                    _claim: None,
+                }))
+            }
         }
     }
 }
@@ -65,6 +71,9 @@ impl Drop for Lock {
     /// child does not unlock, because that would end the parent's lock.
     fn drop(&mut self) {
         if self.process.is_current() {
+            if self.is_shown {
+                super::show_lock(&self.file, false);
+            }
             let _ = set(&self.file, None);
         }
     }

@@ -7,10 +7,18 @@ from pathlib import Path
 
 from .blocks import BLOCK_SIZE, Identity, is_power_of_two, parse_block
 from .errors import DamageError, UnsupportedError, require
-from .features import LATEST_TIME_TAG, NOTE_SEAL_TAG, Feature, Features
+from .features import (
+    LATEST_TIME_TAG,
+    NOTE_SEAL_TAG,
+    SLOT_LIMITS_TAG,
+    Feature,
+    Features,
+)
 
 _FIELDS = struct.Struct("<QQIIQQQQQQII")
 _SLOT = struct.Struct("<QI64s")
+_LIMIT = struct.Struct("<BQ")
+_LIMITED, _LOST = 1, 2
 _NOTE_SEAL = struct.Struct("<I16s16s")
 
 
@@ -25,6 +33,13 @@ class NoteSeal:
     key_id: int
     salt: bytes
     tag: bytes
+
+
+@dataclass(frozen=True)
+class Slot:
+    lsn: int
+    limit: int | None
+    is_lost: bool
 
 
 @dataclass(frozen=True)
@@ -43,12 +58,17 @@ class Control:
     checkpoint: int
     stored_note: bytes
     note_seal: NoteSeal | None
-    slots: dict[str, int]
+    slots: dict[str, Slot]
+
+    @property
+    def held(self) -> list[int]:
+        """The positions of the slots that are not lost."""
+        return [slot.lsn for slot in self.slots.values() if not slot.is_lost]
 
     @property
     def first(self) -> int:
         """The lowest LSN that the log keeps."""
-        return min([self.checkpoint, *self.slots.values()])
+        return min([self.checkpoint, *self.held])
 
     @property
     def limit(self) -> int:
@@ -103,18 +123,32 @@ def _parse_copy(block: bytes) -> Control:
         checkpoint=checkpoint,
         stored_note=block[112 : 112 + note_length],
         note_seal=_note_seal(features, note_length),
-        slots=_slots(block[368 : 368 + slot_count * _SLOT.size]),
+        slots=_slots(block[368 : 368 + slot_count * _SLOT.size], features),
     )
     _check(control)
     return control
 
 
-def _slots(area: bytes) -> dict[str, int]:
+def _limits(features: Features, count: int) -> bytes:
+    raw = features.extensions.get(SLOT_LIMITS_TAG)
+    if Feature.SLOT_LIMITS not in features.required:
+        require(raw is None, "slots' limits without their bit")
+        return bytes(count * _LIMIT.size)
+    require(len(raw or b"") == count * _LIMIT.size, "the limits have a bad length")
+    return raw or b""
+
+
+def _slots(area: bytes, features: Features) -> dict[str, Slot]:
     slots = {}
-    for lsn, length, name in _SLOT.iter_unpack(area):
+    limits = _LIMIT.iter_unpack(_limits(features, len(area) // _SLOT.size))
+    for (lsn, length, name), (flags, most) in zip(
+        _SLOT.iter_unpack(area), limits, strict=True
+    ):
+        require(flags <= _LIMITED | _LOST, "a slot has unknown flags")
+        slot = Slot(lsn, most if flags & _LIMITED else None, bool(flags & _LOST))
         require(length <= len(name), "a slot's name is too long")
         try:
-            slots[name[:length].decode()] = lsn
+            slots[name[:length].decode()] = slot
         except UnicodeDecodeError as error:
             raise DamageError("a slot's name is not UTF-8") from error
     return slots
@@ -142,7 +176,8 @@ def _check(control: Control) -> None:
         "the oldest segment does not hold the lowest of checkpoint and slots",
     )
     require(control.highest >= control.oldest - 1, "the highest segment is too low")
-    positions = [control.checkpoint, control.epoch_start, *control.slots.values()]
+    positions = [slot.lsn for slot in control.slots.values()]
+    positions += [control.checkpoint, control.epoch_start]
     require(
         max(positions) <= control.mark <= control.limit <= 1 << 60,
         "positions are out of order",

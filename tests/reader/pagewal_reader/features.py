@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from .errors import UnsupportedError, require
 
-KEYS_TAG, NOTE_SEAL_TAG, LATEST_TIME_TAG = 1, 2, 3
+KEYS_TAG, NOTE_SEAL_TAG, LATEST_TIME_TAG, SLOT_LIMITS_TAG = 1, 2, 3, 4
 _KEY_ENTRY = struct.Struct("<IQ8s")
 
 
@@ -22,6 +22,7 @@ class Feature(IntFlag):
     ENCRYPTION = 8
     TIMES = 16
     STREAMS = 32
+    SLOT_LIMITS = 64
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from .control import Slot
 from .crypto import Keyring
 from .directory import survey
 from .errors import DamageError, ReadError, require
@@ -46,7 +47,7 @@ class Log:
         return control.checkpoint if control else self.layout.first
 
     @property
-    def slots(self) -> Mapping[str, int]:
+    def slots(self) -> Mapping[str, Slot]:
         return self.layout.control.slots if self.layout.control else {}
 
     def note(self) -> bytes:
@@ -87,7 +88,8 @@ class Log:
     def _seek(self, lsn: int) -> tuple[int, bool]:
         """Where the record at `lsn` is stored, and whether a batch is open there."""
         layout = self.layout
-        if lsn in (layout.first, self.checkpoint, layout.end, *self.slots.values()):
+        held = layout.control.held if layout.control else []
+        if lsn in (layout.first, self.checkpoint, layout.end, *held):
             return lsn, False
         if layout.first < lsn < layout.end:
             if header := layout.store.header(lsn):

@@ -1,0 +1,58 @@
+//! Makes blocking calls on behalf of futures, one at a time, so that no executor's thread waits for the disk.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::errands::{Errands, WouldWait};
+use super::host::Host;
+use super::waiters::Waiters;
+use crate::error::{Error, Result};
+
+pub struct Proxy {
+    host: Host,
+    errands: Errands,
+    /// The futures, by the number of their call.
+    waiters: Arc<Waiters>,
+    /// It orders nothing.
+    calls: AtomicU64,
+}
+
+impl Proxy {
+    pub fn new(host: &Host, would_wait: &WouldWait) -> Proxy {
+        let errands = Errands::that_may_wait(
+            &host.scheduler,
+            |on, task| on.start("pagewal-proxy", task),
+            Some(would_wait.clone()),
+        );
+        Proxy { host: host.clone(), errands, waiters: Waiters::new(host), calls: AtomicU64::new(0) }
+    }
+
+    /// Once this has been polled, the call is made even if it is dropped.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.host.process.check()?;
+        let (number, outcome) = (self.calls.fetch_add(1, Relaxed), Arc::new(Mutex::new(None)));
+        let (waiters, answer) = (self.waiters.clone(), outcome.clone());
+        self.errands.post(move || {
+            let made = catch_unwind(AssertUnwindSafe(call));
+            *answer.lock() = Some(made.unwrap_or_else(|_| Err(Error::panicked())));
+            waiters.wake(number);
+        });
+        let mut place = None;
+        std::future::poll_fn(|cx| {
+            self.host.process.check()?;
+            self.waiters.poll(&mut place, (number, cx.waker()), || outcome.lock().take())
+        })
+        .await
+    }
+
+    /// Waits for the calls so far.
+    pub fn close(&self) {
+        self.errands.close().into_iter().for_each(|join| join());
+    }
+}

@@ -1,0 +1,42 @@
+//! How another process asks the writer to remove a slot: with an empty file that is named after it.
+//!
+//! So only someone who may write the directory can ask, and only the writer changes the control file. It
+//! deletes the request once the slot is durably gone. A request never outlives its writer or its slot: an
+//! open deletes all, and creating a slot deletes its own.
+
+use std::ffi::OsStr;
+
+use crate::error::Result;
+use crate::vfs::{Dir, OpenMode};
+
+const PREFIX: &str = "remove-slot-";
+
+pub struct Request<'a> {
+    dir: &'a Dir,
+    file: String,
+}
+
+impl<'a> Request<'a> {
+    pub fn to_remove(dir: &'a Dir, slot: &str) -> Request<'a> {
+        let digits = slot.bytes().map(|byte| format!("{byte:02x}"));
+        Request { dir, file: PREFIX.to_owned() + &String::from_iter(digits) }
+    }
+
+    /// The name, if it is that of a request.
+    pub(super) fn parse(name: &OsStr) -> Option<String> {
+        let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        name.to_str().filter(|name| name.strip_prefix(PREFIX).is_some_and(is_hex)).map(Into::into)
+    }
+
+    pub fn make(&self) -> Result<()> {
+        self.dir.open(&self.file, OpenMode::CREATE).map(drop)
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.dir.identify(&self.file).is_some()
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        if self.is_made() { self.dir.remove(&self.file) } else { Ok(()) }
+    }
+}

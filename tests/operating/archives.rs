@@ -1,0 +1,83 @@
+//! Archiving from outside a log's process, and pruning.
+
+use pagewal::sim::{Fault, SimDisk};
+use pagewal::vfs::Dir;
+use pagewal::{Appended, ErrorKind, inspect, offline};
+
+use crate::simulated;
+use crate::support::*;
+
+fn archive(disk: &SimDisk) -> pagewal::Result<()> {
+    let mut finished =
+        inspect::open(Dir::on(disk.clone(), "log"))?.segments_to_archive("archive")?;
+    while let Some(segment) = finished.next_segment()? {
+        segment.copy_to("archive")?;
+    }
+    Ok(())
+}
+
+/// Archives in steps, with records that span several segments among them.
+fn archived(seed: u64) -> (SimDisk, Vec<Appended>) {
+    let (disk, options) = simulated(seed);
+    let commit = |len| {
+        let at = options.open("log").unwrap().commit(&payload(seed, len)).unwrap();
+        archive(&disk).unwrap();
+        at
+    };
+    let places = [40, 50, 200, 1, 30, 64, 70, 64].map(|kib| commit(kib * KIB));
+    (disk, places.to_vec())
+}
+
+#[test]
+fn an_archive_that_is_made_in_steps_is_whole_until_a_segment_is_missed() {
+    let (disk, places) = archived(1);
+    let verified = inspect::verify(Dir::on(disk.clone(), "archive")).unwrap();
+    assert_eq!((verified.first, verified.records), (places[0].lsn, 7));
+
+    let wal = small().vfs(disk.clone()).open("log").unwrap();
+    wal.checkpoint(wal.commit(&[1; 2 * SEGMENT]).unwrap().end).unwrap();
+    assert_fails(archive(&disk), ErrorKind::Trimmed, &["before it was archived"]);
+    drop(wal.truncate(wal.end_lsn()));
+    assert_fails(archive(&disk), ErrorKind::AlreadyExists, &["history"]);
+}
+
+#[test]
+fn pruning_keeps_all_from_its_position_through_a_crash_at_every_call() {
+    for (index, fault) in (0..7).flat_map(|index| [(index, Fault::Kill), (index, Fault::PowerCut)])
+    {
+        for call in 0.. {
+            let (disk, places) = archived(call);
+            let (dir, from) = (|| Dir::on(disk.clone(), "archive"), places[index].lsn);
+            let plan = offline::prune(dir(), shifted(from, 1)).unwrap();
+            let dropped = plan.dropped();
+            disk.inject(call, fault);
+            let is_done = plan.apply(|_| {}).is_ok();
+            if is_done {
+                disk.power_cut();
+            }
+            disk.restart();
+            let log = inspect::open(dir()).unwrap();
+            assert_eq!(log.whole_from(from).unwrap().records, 7 - index as u64);
+            if is_done {
+                assert_eq!((log.first_lsn(), dropped.is_empty()), (dropped.end, index < 2));
+                assert_eq!(offline::prune(dir(), from).unwrap().file_count(), 0);
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn only_an_archive_is_pruned_and_not_past_its_end() {
+    let (disk, places) = archived(1);
+    let prune = |path, lsn| offline::prune(Dir::on(disk.clone(), path), lsn);
+    assert_fails(prune("log", places[3].lsn), ErrorKind::InvalidOptions, &["only an archive"]);
+    assert_fails(prune("nothing", places[3].lsn), ErrorKind::NotFound, &["no archive"]);
+    assert_fails(prune("archive", u64::MAX.into()), ErrorKind::InvalidLsn, &["past the end"]);
+    disk.delete_path("log/control").unwrap();
+    assert_fails(prune("log", places[3].lsn), ErrorKind::InvalidOptions, &["not an archived"]);
+
+    disk.delete_path("archive/0000000000000002.wal").unwrap();
+    prune("archive", places[5].lsn).unwrap().apply(|_| {}).unwrap();
+    assert!(inspect::verify(Dir::on(disk, "archive")).unwrap().records >= 2);
+}
