@@ -1,4 +1,4 @@
-//! Commits from 10,000 async tasks on two threads, and checks that the log has every commit.
+//! Commits from 10,000 async tasks on two threads, while another follows the log and checkpoints it.
 //!
 //! The log depends on no runtime; any other would do. `cargo run --release --example tokio`.
 
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
-use pagewal::{Batch, Lsn, Wal};
+use pagewal::{Lsn, Reader, Wal};
 
 const TASKS: u32 = 10_000;
 const COMMITS_PER_TASK: u32 = 5;
@@ -17,26 +17,40 @@ const COMMITS_PER_TASK: u32 = 5;
 type Commits = BTreeMap<Lsn, Vec<u8>>;
 
 async fn task(wal: Arc<Wal>, id: u32) -> pagewal::Result<Commits> {
-    let (mut batch, mut commits) = (Batch::new(), Commits::new());
+    let mut commits = Commits::new();
     for number in 0..COMMITS_PER_TASK {
         let record = format!("task {id}, commit {number}").into_bytes();
-        batch.clear();
-        batch.push(&record);
-        let at = wal.append_async(&mut batch).await?;
-        wal.flush_async(at.lsn).await?;
+        let at = wal.commit_async(&record).await?;
         assert!(wal.is_durable(at.lsn));
         commits.insert(at.lsn, record);
     }
     Ok(commits)
 }
 
-async fn run_tasks(wal: &Arc<Wal>) -> io::Result<Commits> {
-    let tasks: Vec<_> = (0..TASKS).map(|id| tokio::spawn(task(wal.clone(), id))).collect();
-    let mut commits = Commits::new();
-    for task in tasks {
-        commits.extend(task.await??);
+/// Reads the commits as they become durable, and checkpoints what it has seen when that is due.
+async fn follow(wal: Arc<Wal>, mut reader: Reader) -> pagewal::Result<Commits> {
+    let mut seen = Commits::new();
+    while seen.len() < (TASKS * COMMITS_PER_TASK) as usize {
+        reader.wait_async().await?;
+        while let Some(record) = reader.next_async().await? {
+            seen.insert(record.lsn(), record.data().to_vec());
+        }
+        if wal.usage().to_replay_bytes > 1 << 20 {
+            wal.checkpoint_async(reader.position()).await?;
+        }
     }
-    Ok(commits)
+    Ok(seen)
+}
+
+async fn run_tasks(wal: &Arc<Wal>) -> io::Result<usize> {
+    let follower = tokio::spawn(follow(wal.clone(), wal.replay()?));
+    let tasks: Vec<_> = (0..TASKS).map(|id| tokio::spawn(task(wal.clone(), id))).collect();
+    let mut acknowledged = Commits::new();
+    for task in tasks {
+        acknowledged.extend(task.await??);
+    }
+    assert!(follower.await?? == acknowledged, "the log differs from what was acknowledged");
+    Ok(acknowledged.len())
 }
 
 fn main() -> io::Result<()> {
@@ -44,22 +58,12 @@ fn main() -> io::Result<()> {
     if dir.exists() {
         fs::remove_dir_all(&dir)?;
     }
-    // Opening, reading and closing block, so they stay off the runtime's threads.
+    // Opening and closing block, so they stay off the runtime's threads.
     let wal = Arc::new(Wal::open(&dir)?);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?;
     let started = Instant::now();
-    let acknowledged = runtime.block_on(run_tasks(&wal))?;
-    let (count, time) = (acknowledged.len(), started.elapsed());
+    let (count, time) = (runtime.block_on(run_tasks(&wal))?, started.elapsed());
     println!("{TASKS} tasks made {count} commits in {time:.0?}, with {} syncs", wal.stats().syncs);
-    wal.close()?;
-
-    let wal = Wal::open(&dir)?;
-    let (mut reader, mut replayed) = (wal.replay()?, Commits::new());
-    while let Some(record) = reader.next_record()? {
-        replayed.insert(record.lsn(), record.data().to_vec());
-    }
-    assert_eq!(count, (TASKS * COMMITS_PER_TASK) as usize);
-    assert!(replayed == acknowledged, "the log differs from what was acknowledged");
-    println!("replay found each at its LSN");
+    println!("the follower found each at its LSN");
     Ok(wal.close()?)
 }

@@ -17,6 +17,7 @@ mod mechanisms;
 mod network;
 mod text;
 mod volume;
+mod workers;
 
 use harness::{Turn, is_selected};
 use pagewal::Wal;
@@ -46,6 +47,7 @@ fn main() {
     followers::all();
     network::all();
     crowds::all();
+    workers::all();
     delay::all();
     mechanisms::all();
 }

@@ -33,6 +33,8 @@ fn ratio(outcome: &Outcome, side: usize) -> String {
 }
 
 fn main() {
+    #[cfg(feature = "metrics")]
+    metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().expect("a recorder");
     let rounds = std::env::var("PAGEWAL_ROUNDS").map_or(41, |text| text.parse().expect("a count"));
     println!("{:<46}{:>12}{:>22}{:>22}", "", "earlier, /s", "itself again", "today");
     for (&(title, earlier), &(_, today)) in earlier::rows::ALL.iter().zip(today::rows::ALL) {

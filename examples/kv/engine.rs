@@ -1,12 +1,12 @@
 //! A key-value engine: a map in memory, made durable by the log and an occasional snapshot.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use pagewal::{Lsn, Options, Wal};
+use pagewal::{InOrder, Lsn, Options, Wal};
 
 pub struct Engine {
     pub wal: Wal,
@@ -16,49 +16,46 @@ pub struct Engine {
     snapshotting: Mutex<()>,
 }
 
-#[derive(Default)]
+type Map = HashMap<Vec<u8>, Vec<u8>>;
+
 struct State {
-    map: HashMap<Vec<u8>, Vec<u8>>,
-    /// The map holds every record below this, and no other.
-    applied: Lsn,
-    /// Durable records whose predecessor has not been applied yet, by the end that they follow.
-    early: BTreeMap<Lsn, (Lsn, Vec<u8>)>,
+    /// It holds every record below the order's end, and no other.
+    map: Map,
+    order: InOrder<Vec<u8>>,
 }
 
-impl State {
-    /// Applies a run of encoded pairs: a record holds one, a snapshot all.
-    fn apply(&mut self, mut pairs: &[u8]) -> io::Result<()> {
-        while !pairs.is_empty() {
-            let pair = take_field(&mut pairs).zip(take_field(&mut pairs));
-            let (key, value) = pair.ok_or(io::ErrorKind::InvalidData)?;
-            self.map.insert(key.to_vec(), value.to_vec());
-        }
-        Ok(())
+/// Applies a run of encoded pairs: a record holds one, a snapshot all.
+fn apply(map: &mut Map, mut pairs: &[u8]) -> io::Result<()> {
+    while !pairs.is_empty() {
+        let pair = take_field(&mut pairs).zip(take_field(&mut pairs));
+        let (key, value) = pair.ok_or(io::ErrorKind::InvalidData)?;
+        map.insert(key.to_vec(), value.to_vec());
     }
+    Ok(())
 }
 
 impl Engine {
     /// Loads the snapshot, then replays what the log has after it.
     pub fn open(dir: &Path) -> io::Result<Engine> {
-        let mut state = State::default();
+        let (mut map, mut saved) = (Map::new(), Lsn::ZERO);
         match fs::read(dir.join("snapshot")) {
             Ok(bytes) => {
                 let (lsn, pairs) = bytes.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
-                state.applied = u64::from_le_bytes(*lsn).into();
-                state.apply(pairs)?;
+                saved = u64::from_le_bytes(*lsn).into();
+                apply(&mut map, pairs)?;
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        let wal = Options::new().expect_at_least(state.applied).open(dir.join("log"))?;
+        let wal = Options::new().expect_at_least(saved).open(dir.join("log"))?;
         let mut reader = wal.replay()?;
         while let Some(record) = reader.next_record()? {
             // A crash between a snapshot and its checkpoint leaves records that it already holds.
-            if record.lsn() >= state.applied {
-                state.apply(record.data())?;
+            if record.lsn() >= saved {
+                apply(&mut map, record.data())?;
             }
         }
-        state.applied = wal.end_lsn();
+        let state = State { map, order: InOrder::new(wal.end_lsn()) };
         Ok(Engine { wal, dir: dir.to_owned(), state: state.into(), snapshotting: Mutex::new(()) })
     }
 
@@ -73,12 +70,11 @@ impl Engine {
         // No lock is held here, so concurrent puts share a sync.
         let at = self.wal.commit(&record)?;
 
-        // They return in any order. `follows` puts them back in the order that replay will see.
-        let state = &mut *self.state.lock().unwrap();
-        state.early.insert(at.follows, (at.end, record));
-        while let Some((end, record)) = state.early.remove(&state.applied) {
-            state.apply(&record)?;
-            state.applied = end;
+        // They return in any order, and are applied in the one that replay will see.
+        let State { map, order } = &mut *self.state.lock().unwrap();
+        order.push(at, record);
+        while let Some(record) = order.pop() {
+            apply(map, &record)?;
         }
         Ok(())
     }
@@ -87,7 +83,7 @@ impl Engine {
     pub fn checkpoint(&self) -> io::Result<()> {
         let _alone = self.snapshotting.lock().unwrap();
         let state = self.state.lock().unwrap();
-        let applied = state.applied;
+        let applied = state.order.end();
         let mut bytes = u64::from(applied).to_le_bytes().to_vec();
         state.map.iter().for_each(|(key, value)| encode(key, value, &mut bytes));
         drop(state);

@@ -13,6 +13,7 @@ use std::{env, fs, thread};
 use engine::Engine;
 
 const THREADS: usize = 16;
+const MOST_TO_REPLAY: u64 = 4 << 20;
 const RUN_TIME: Duration = Duration::from_secs(3);
 
 fn value_of(key: &str) -> Vec<u8> {
@@ -33,9 +34,11 @@ fn child(dir: &Path) -> io::Result<()> {
             });
         }
         loop {
-            thread::sleep(Duration::from_millis(700));
+            let is_due = engine.wal.wait_to_replay(MOST_TO_REPLAY, Duration::from_millis(500))?;
             println!("sharing {:.1}", engine.wal.stats().commits_per_sync());
-            engine.checkpoint().expect("checkpoint");
+            if is_due {
+                engine.checkpoint()?;
+            }
         }
     })
 }

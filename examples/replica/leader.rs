@@ -12,14 +12,17 @@ pub struct Shipper {
 }
 
 impl Shipper {
-    /// `None` if the log no longer holds the very record that the follower had last.
+    /// `None` if the log no longer holds the very record that the follower had last: it has diverged, or
+    /// the follower's slot was lost. The follower must then start again from a snapshot.
     pub fn greet(wal: &Wal, mut link: Link) -> io::Result<Option<Shipper>> {
         let bookmark = match link.receive_records()?.pop() {
             Some(bytes) => Bookmark::from_bytes(&bytes)?,
             None => wal.starting_bookmark(wal.first_lsn())?,
         };
         match wal.resume(bookmark) {
-            Err(error) if error.kind() == ErrorKind::Diverged => Ok(None),
+            Err(error) if matches!(error.kind(), ErrorKind::Diverged | ErrorKind::Trimmed) => {
+                Ok(None)
+            }
             reader => Ok(Some(Shipper { link, reader: reader? })),
         }
     }

@@ -112,6 +112,8 @@ fn lead(dir: &Path) -> io::Result<()> {
     let [log, copy, snapshot] = ["leader", "follower", "snapshot"].map(|name| dir.join(name));
     let wal = Options::new().segment_size(64 << 10).open(&log)?;
     wal.create_slot(SLOT, wal.first_lsn())?;
+    // A follower that never comes back must not fill the disk.
+    wal.limit_slot(SLOT, Some(1 << 30))?;
     wal.close()?;
     copy_files(&log, &snapshot)?;
 
