@@ -184,9 +184,12 @@ impl Inspection {
     ///
     /// Here a segment is finished once the control file says so, which can take a second. Nothing keeps it
     /// from being reused first, unless the writer has a slot. The list gives [`Closed`] once the log has
-    /// been opened again; inspect it anew.
+    /// been opened again; inspect it anew. A last file that is cut short is listed again.
+    ///
+    /// On Unix the list and its segments keep a second such list for `archive` out, until they are dropped.
     ///
     /// # Errors
+    /// - [`Locked`] for that second list.
     /// - [`Trimmed`] if the log has let go of the next segment that `archive` needs.
     /// - [`AlreadyExists`] if `archive` holds a log, another log or history, or more than this log does.
     /// - [`InvalidOptions`] if this is an archive, [`Damaged`] and [`Io`].

@@ -78,6 +78,7 @@ pub fn remove_slot(dir: impl Into<Dir>, name: &str) -> Result<()> {
 ///
 /// # Errors
 /// - [`NotFound`] if there is no such log or slot.
+/// - [`Locked`] while someone else asks for the same.
 /// - [`Unsupported`] on a file system without [`open_dir`](crate::vfs::Vfs::open_dir).
 /// - [`Damaged`] for a bad or missing control file, [`Full`] and [`Io`].
 pub fn ask_to_remove_slot(
@@ -92,6 +93,9 @@ pub fn ask_to_remove_slot(
 /// `before` is any position. The newest file always stays.
 ///
 /// It reads only headers, so it also drops a gap, or damage, that lies before.
+///
+/// For [streams](crate::streams), pass a position that was once the log's checkpoint, such as a backup's.
+/// Any other may drop old entries that were still needed at that point.
 ///
 /// # Errors
 /// - [`InvalidLsn`] past the archive's last file.

@@ -249,6 +249,14 @@ impl Progress {
         self.cut.get_or_init(|| end);
     }
 
+    /// The durable end, short of what is being dropped: a truncation flushes that too. The cut is read last,
+    /// since it is set before that flush.
+    #[inline]
+    pub fn acknowledged(&self) -> Lsn {
+        let durable = self.durable();
+        self.cut.get().map_or(durable, |&end| durable.min(end))
+    }
+
     /// The last step of telling a caller that the log has reached `target`.
     #[inline]
     pub fn check_uncut(&self, target: Lsn) -> Result<()> {

@@ -114,8 +114,14 @@ impl Lookup {
     pub fn check_cut(&self, end: Lsn) -> Result<()> {
         self.progress.check_accepting()?;
         self.scanner_at(end, true)?;
-        let last = self.source.files.layout.segment_before(self.progress.head());
-        self.source.check_tail(end, last).map(drop)
+        loop {
+            let times_shrunk = self.store.times_shrunk();
+            let checked = self.source.check_tail(end, self.control().highest);
+            // Otherwise the keeper has given prepared segments back meanwhile.
+            if checked.is_ok() || self.store.times_shrunk() == times_shrunk {
+                return checked.map(drop);
+            }
+        }
     }
 
     pub fn replay(&self) -> Result<Reader> {
@@ -310,7 +316,7 @@ impl Lookup {
     fn reader(&self, scanner: Scanner, start: Lsn) -> Reader {
         Reader::new(
             scanner.decoding(&self.decoder),
-            start..self.progress.durable(),
+            start..self.progress.acknowledged(),
             self.origin.clone(),
             self.control().history,
         )

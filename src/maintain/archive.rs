@@ -21,7 +21,7 @@ use crate::format::segment::{SegmentHeader, SegmentNo, Stamp};
 use crate::lsn::Lsn;
 #[cfg(doc)]
 use crate::read::Reader;
-use crate::read::{Scanner, walk};
+use crate::read::{self, Scanner, walk};
 use crate::store::{CONTROL, Draft, Listing};
 
 /// A log's segments in order, as they are finished. See
@@ -70,7 +70,7 @@ impl FinishedSegments {
             (log.source.clone(), log.origin.clone(), Some(flusher.clone()));
         let next = source.files.layout.segment_of(from);
         Ok(FinishedSegments::at(
-            Subject { source, origin, control: log.control(), flusher },
+            Subject { source, origin, control: log.control(), flusher, _lock: None },
             next,
             from,
         ))
@@ -86,10 +86,15 @@ impl FinishedSegments {
             );
         }
         let archive = source.files.dir.sibling(archive).anchored()?;
-        let last = Listing::of(&archive)?.segments.last().copied();
-        let next = last.map_or(control.oldest(), SegmentNo::next);
+        let intake = Intake::open(&archive, &source, control.history, control.oldest())?;
+        let lock = intake.lock()?;
+        let next = match Listing::of(&intake.dir)?.segments.last() {
+            Some(&last) if intake.size(last)? < Some(control.layout.file_size()) => last,
+            Some(last) => last.next(),
+            None => control.oldest(),
+        };
         let start = control.layout.start_of(next);
-        let intake = Intake::open(&archive, &source, control.history, next)?;
+        Intake::open(&archive, &source, control.history, next)?;
         if next < control.oldest() {
             let message = format!(
                 "the log has let go of the segment {} before it was archived; archive into a new \
@@ -98,16 +103,21 @@ impl FinishedSegments {
             );
             return Err(Error::new(ErrorKind::Trimmed, message).in_file(&archive.path).at(start));
         }
-        if start > control.mark {
+        let mut end = log.verdict.end;
+        if start > end {
+            // The log may have grown since it was inspected.
+            end = Survey::of(source.files.dir.clone())?.verdict.end;
+            read::current_control(&source.files, control.epoch, Lsn::LIMIT)?;
+        }
+        if start > end {
             let message = "the archive reaches further than the log, which was rolled back; archive into a new directory";
             return Err(Error::new(ErrorKind::AlreadyExists, message).in_file(&intake.dir.path));
         }
-        let from = log.boundary_at_or_after(start, control.mark)?;
-        Ok(FinishedSegments::at(
-            Subject { source, origin: log.origin(), control, flusher: None },
-            next,
-            from,
-        ))
+        let from = log.boundary_at_or_after(start, end)?;
+        // The batch that ends there may run through several segments, and where it starts is not known.
+        let batch = control.first()..from;
+        let subject = Subject { source, origin: log.origin(), control, flusher: None, _lock: lock };
+        Ok(FinishedSegments { batch, ..FinishedSegments::at(subject, next, from) })
     }
 
     fn at(log: Subject, next: SegmentNo, from: Lsn) -> FinishedSegments {

@@ -26,21 +26,23 @@ pub fn ask_to_remove_slot(
         return Err(store::no_slot(name));
     }
     let request = Request::to_remove(&dir, name);
-    request.make()?;
-    let answered = read::poll(&dir, Duration::MAX, || {
-        let goes_on = keep_waiting();
-        if !request.is_made() {
-            // An open deletes it too. Otherwise the slot was removed, though it may be back already.
-            let now = store::read_control(&dir)?;
-            if now.epoch == asked.epoch || !now.slots.contains_key(name) {
-                return Ok(Some(true));
+    request.alone(|| {
+        request.make()?;
+        let answered = read::poll(&dir, Duration::MAX, || {
+            let goes_on = keep_waiting();
+            if !request.is_made() {
+                // An open deletes it too. Otherwise the slot was removed, though it may be back already.
+                let now = store::read_control(&dir)?;
+                if now.epoch == asked.epoch || !now.slots.contains_key(name) {
+                    return Ok(Some(true));
+                }
+                asked = now;
+                request.make()?;
             }
-            asked = now;
-            request.make()?;
-        }
-        Ok((!goes_on).then_some(false))
-    });
-    request.delete()?;
-    // It may have gone in another way, or at the last moment.
-    Ok(answered? == Some(true) || !store::read_control(&dir)?.slots.contains_key(name))
+            Ok((!goes_on).then_some(false))
+        });
+        request.delete()?;
+        // It may have gone in another way, or at the last moment.
+        Ok(answered? == Some(true) || !store::read_control(&dir)?.slots.contains_key(name))
+    })
 }

@@ -4,6 +4,7 @@
 //! names, in the same history. Normally only a segment's own file and the one before it are read,
 //! so that the cost does not grow with the archive.
 
+use std::any::Any;
 use std::io;
 
 use crate::error::{Context, Error, ErrorKind, Result};
@@ -59,6 +60,13 @@ impl<'a> Intake<'a> {
         }
         dir.create()?;
         Ok(Intake { dir: dir.held()?, ..intake })
+    }
+
+    /// Keeps other archivers out, where a directory can be locked. Two would write into each other's drafts.
+    pub fn lock(&self) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        let busy =
+            "another archiver is at work in this directory; let that one go on, or stop it first";
+        self.dir.is_held().then(|| self.dir.lock_or(None, busy)).transpose()
     }
 
     fn foreign(&self) -> Error {

@@ -1,5 +1,6 @@
 //! The log that is being archived: one that is open here, or one that is seen from outside.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ pub struct Subject {
     pub control: Arc<Control>,
     /// That of an open log.
     pub flusher: Option<Arc<Flusher>>,
+    /// That of an archiver from outside, on its archive.
+    pub _lock: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Subject {

@@ -13,6 +13,7 @@ use crate::format::Flaw;
 use crate::format::history::History;
 use crate::format::record::Header;
 use crate::lsn::Lsn;
+use crate::runtime::Answer;
 
 /// One record, borrowed from its [`Reader`].
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +76,12 @@ pub struct Reader {
     /// Where reading goes on, if that is within a frame. Once the frame has been loaded the scanner
     /// is at its end, and until then at its start.
     within: Option<Within>,
+    /// A read in the background whose future was cancelled, and the position that it is for.
+    errand: Option<(Lsn, Answer<Loaded>)>,
 }
+
+/// What a reader has loaded in the background, and that reader.
+type Loaded = (Result<Option<Header>>, Reader);
 
 #[derive(Clone, Copy)]
 struct Within {
@@ -102,6 +108,7 @@ impl Reader {
             history,
             trail,
             within: None,
+            errand: None,
         };
         reader.go_on_at(range.start);
         reader
@@ -147,7 +154,7 @@ impl Reader {
     }
 
     /// Like [`next_record`](Self::next_record), but never blocks for the disk, on any runtime. Cancelling it
-    /// loses nothing. At `None`, go on with [`wait_async`](Self::wait_async).
+    /// loses nothing, not even a read that is under way. At `None`, go on with [`wait_async`](Self::wait_async).
     ///
     /// What is not in memory is read by a background thread, which a log's readers share.
     ///
@@ -163,11 +170,18 @@ impl Reader {
         self.scanner.set_may_block(true);
         if let (true, Origin::Open { proxy, .. }) = (self.scanner.take_would_block(), &self.origin)
         {
-            // This reader stays where it is until the other is back, in case that never happens.
-            let (scanner, origin, damage) =
-                (self.scanner.split_off(), self.origin.clone(), self.damage.clone());
-            let mut other = Reader { scanner, origin, damage, ..*self };
-            (loaded, *self) = proxy.clone().call(move || Ok((other.load(), other))).await?;
+            let position = self.position();
+            let errand = self.errand.take().filter(|(at, _)| *at == position);
+            let errand = errand.unwrap_or_else(|| {
+                // This reader stays where it is until the other is back, in case that never happens.
+                let (scanner, origin, damage) =
+                    (self.scanner.split_off(), self.origin.clone(), self.damage.clone());
+                let mut other = Reader { scanner, origin, damage, errand: None, ..*self };
+                (position, proxy.post(move || Ok((other.load(), other))))
+            });
+            let answered = self.errand.insert(errand).1.wait().await;
+            self.errand = None;
+            (loaded, *self) = answered?;
         }
         Ok(loaded?.map(|header| self.take(header)))
     }
@@ -239,7 +253,8 @@ impl Reader {
                 Origin::Open { progress, followers, .. } => {
                     self.scanner.use_ring(&progress.ring);
                     followers.wait(self.position().plus(1), timeout)?;
-                    progress.durable()
+                    progress.check_uncut(self.position().plus(1))?;
+                    progress.acknowledged()
                 }
                 Origin::Outside { .. } => {
                     outside::wait_for_more(&self.scanner, &self.origin, timeout)?
@@ -267,7 +282,7 @@ impl Reader {
         self.scanner.use_ring(&progress.ring);
         let (mut place, target) = (None, self.position().plus(1));
         std::future::poll_fn(|cx| progress.poll(&mut place, target, cx.waker())).await?;
-        self.limit = progress.durable();
+        self.limit = progress.acknowledged();
         Ok(())
     }
 
@@ -286,7 +301,7 @@ impl Reader {
         self.check_kept()?;
         if self.position() >= self.limit {
             if let (Origin::Open { progress, .. }, true) = (&self.origin, self.follows) {
-                self.limit = progress.durable();
+                self.limit = progress.acknowledged();
             }
             if self.position() >= self.limit {
                 self.damage.clone().map_or(Ok(()), Err)?;

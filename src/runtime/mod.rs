@@ -28,7 +28,7 @@ pub(crate) use notifier::event;
 pub use notifier::report_here;
 pub use pool::Workers;
 pub use process::Process;
-pub use proxy::Proxy;
+pub use proxy::{Answer, Proxy};
 pub use scheduler::{Join, Moment, Next, Scheduler, Task};
 #[cfg(feature = "sim")]
 pub use steps::Steps;

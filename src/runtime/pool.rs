@@ -153,6 +153,13 @@ impl Pool {
         }
     }
 
+    /// Many tasks may be about to hang on one disk. So the stand-ins double for as long as they get stuck,
+    /// and a task at the back of the queue is reached in a few steps.
+    fn most_workers(&self, state: &State, now: Instant) -> usize {
+        let stuck = state.stuck(now);
+        stuck.saturating_add(stuck.max(self.threads))
+    }
+
     fn oversee(self: &Arc<Self>) {
         let mut state = self.state.lock();
         while !state.is_closed {
@@ -161,10 +168,9 @@ impl Pool {
                 self.wake(&mut state, id);
             }
             // A thread that cannot be started is tried again at the next look.
-            while state.is_short_handed()
-                && state.workers - state.stuck(now) < self.threads
-                && self.hire(&mut state).is_ok()
-            {}
+            let most = self.most_workers(&state, now);
+            while state.is_short_handed() && state.workers < most && self.hire(&mut state).is_ok() {
+            }
             let again = state.is_short_handed().then(|| now + STUCK / 4);
             state.next_look =
                 state.timers.first().map(|&(at, _)| at).into_iter().chain(again).min();
@@ -180,7 +186,7 @@ impl Pool {
         while !state.is_closed {
             let is_surplus = |state: &State| {
                 state.workers > self.threads
-                    && state.workers - state.stuck(Instant::now()) > self.threads
+                    && state.workers > self.most_workers(state, Instant::now())
             };
             if is_surplus(&state) && (has_lingered || !state.due.is_empty()) {
                 break;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::errands::{Errands, WouldWait};
 use super::host::Host;
+use super::process::Process;
 use super::waiters::Waiters;
 use crate::error::{Error, Result};
 
@@ -18,6 +19,26 @@ pub struct Proxy {
     waiters: Arc<Waiters>,
     /// It orders nothing.
     calls: AtomicU64,
+}
+
+/// What will come of a call.
+pub struct Answer<T> {
+    process: Process,
+    waiters: Arc<Waiters>,
+    number: u64,
+    outcome: Arc<Mutex<Option<Result<T>>>>,
+}
+
+impl<T> Answer<T> {
+    /// It may be cancelled and asked again, but gives the outcome only once.
+    pub async fn wait(&self) -> Result<T> {
+        let mut place = None;
+        std::future::poll_fn(|cx| {
+            self.process.check()?;
+            self.waiters.poll(&mut place, (self.number, cx.waker()), || self.outcome.lock().take())
+        })
+        .await
+    }
 }
 
 impl Proxy {
@@ -36,6 +57,14 @@ impl Proxy {
         call: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.host.process.check()?;
+        self.post(call).wait().await
+    }
+
+    /// Has the call made, whether or not anyone waits for it.
+    pub fn post<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Answer<T> {
         let (number, outcome) = (self.calls.fetch_add(1, Relaxed), Arc::new(Mutex::new(None)));
         let (waiters, answer) = (self.waiters.clone(), outcome.clone());
         self.errands.post(move || {
@@ -43,12 +72,7 @@ impl Proxy {
             *answer.lock() = Some(made.unwrap_or_else(|_| Err(Error::panicked())));
             waiters.wake(number);
         });
-        let mut place = None;
-        std::future::poll_fn(|cx| {
-            self.host.process.check()?;
-            self.waiters.poll(&mut place, (number, cx.waker()), || outcome.lock().take())
-        })
-        .await
+        Answer { process: self.host.process, waiters: self.waiters.clone(), number, outcome }
     }
 
     /// Waits for the calls so far.

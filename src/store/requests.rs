@@ -28,6 +28,19 @@ impl<'a> Request<'a> {
         name.to_str().filter(|name| name.strip_prefix(PREFIX).is_some_and(is_hex)).map(Into::into)
     }
 
+    /// Keeps a second asker out while `ask` runs, who would take this one's withdrawal for an answer. The
+    /// lock has a file of its own, since Windows cannot delete one that is locked.
+    pub fn alone<T>(&self, ask: impl FnOnce() -> Result<T>) -> Result<T> {
+        let name = self.file.clone() + ".lock";
+        let lock =
+            self.dir.lock_or(Some(&name), "someone is asking to remove that slot already")?;
+        let outcome = ask();
+        drop(lock);
+        // One that stays does no harm.
+        let _ = self.dir.remove(&name);
+        outcome
+    }
+
     pub fn make(&self) -> Result<()> {
         self.dir.open(&self.file, OpenMode::CREATE).map(drop)
     }

@@ -247,11 +247,22 @@ impl Dir {
 
     /// Locks the file `name`, or with `None` the directory itself, which must be held.
     pub(crate) fn lock(&self, name: Option<&str>) -> Result<Box<dyn Any + Send + Sync>> {
+        self.lock_or(
+            name,
+            "the directory is in use, in this process or another; close the log there first",
+        )
+    }
+
+    /// The same, with the message for a lock that is taken.
+    pub(crate) fn lock_or(
+        &self,
+        name: Option<&str>,
+        busy: &str,
+    ) -> Result<Box<dyn Any + Send + Sync>> {
         let path = name.map_or(self.path.clone(), |name| self.join(name));
         match self.vfs().lock(&path) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let message = "the directory is in use, in this process or another; close the log there first";
-                Err(Error::new(ErrorKind::Locked, message).in_file(&self.path))
+                Err(Error::new(ErrorKind::Locked, busy).in_file(&self.path))
             }
             lock => lock.context("take a lock", &path),
         }

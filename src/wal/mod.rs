@@ -171,8 +171,8 @@ impl Wal {
     /// The result is a `Send + 'static` future for any runtime, with `flush`'s outcome. It also has
     /// a blocking [`wait`](Flush::wait), so that one thread can keep many commits in flight.
     ///
-    /// Wakers run on a thread that does nothing else. One that panics harms no other, and one that
-    /// blocks delays only other wakers.
+    /// Wakers run on a thread that does nothing else meanwhile. One that panics harms no other, and one
+    /// that blocks delays only other wakers, or holds up one of the [`Workers`](crate::Workers).
     pub fn flush_async(&self, lsn: Lsn) -> Flush {
         Flush::start(&self.parts.flusher, lsn)
     }
@@ -231,7 +231,7 @@ impl Wal {
 
     /// Everything below this position is durable. Like the log's end, it may lie behind padding.
     pub fn durable_end(&self) -> Lsn {
-        self.parts.progress.durable()
+        self.parts.progress.acknowledged()
     }
 
     /// Everything appended so far lies below this position.

@@ -86,7 +86,7 @@ impl Wal {
         self.parts()?.lookup.boundary_at_or_after(lsn)
     }
 
-    /// Where the log was at `time`, by the stamps of [`Options::record_times`]: a batch boundary that
+    /// Where the log was at `time`, by the stamps of [`record_times`](crate::Options::record_times): a batch boundary that
     /// has every batch from before `time - step` below it, and none from after `time`.
     ///
     /// Where a crash or a full log left appends without their stamp, it errs early. It bisects the files.

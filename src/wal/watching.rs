@@ -39,7 +39,7 @@ impl Wal {
 
     /// How it is doing. This does no I/O and waits for none, so it tells of a hung disk while that hangs.
     ///
-    /// Every call counts that the log makes to write, and none that only a reader waits for.
+    /// Every call counts that writes, syncs, opens or looks for a file. Reads do not.
     pub fn health(&self) -> Health {
         self.parts.pulse.health()
     }

@@ -152,6 +152,15 @@ fn pruning_shows_first_and_keeps_what_an_lsn_a_time_or_a_backup_needs() {
         &["not an unopened backup"],
     );
     before.assert_unchanged(&archive);
+    let by_backup = || json(4, "prune", &archive, &["--before-backup", from])["warning"].clone();
+    assert_eq!(by_backup(), Value::Null);
+    let moved = [4, 5, 6].map(|number| format!("{number:016x}.wal"));
+    let shift = |from: &Path, to: &Path| {
+        moved.iter().for_each(|name| fs::rename(from.join(name), to.join(name)).unwrap());
+    };
+    shift(archive.path(), restored.path());
+    assert!(by_backup().as_str().unwrap().contains("does not go on from"));
+    shift(restored.path(), archive.path());
 
     let time = jiff::Timestamp::try_from(places[2].1).unwrap().to_string();
     for (words, left) in
@@ -164,6 +173,28 @@ fn pruning_shows_first_and_keeps_what_an_lsn_a_time_or_a_backup_needs() {
         }
     }
     assert_eq!(fs::read_dir(&archive).unwrap().count(), 2);
+}
+
+#[test]
+fn an_archive_of_streams_is_not_pruned_by_time_since_old_entries_are_still_needed() {
+    let [dir, archive] = [(); 2].map(|()| temp_dir());
+    let streams = small().record_times(Duration::from_millis(1)).open_streams(&dir).unwrap();
+    streams.create_slot("archiver", streams.first_lsn()).unwrap();
+    let ends = [1, 2, 3].map(|index| {
+        let mut change = Change::new();
+        change.push(1, index, b"entry");
+        streams.commit(&mut change).unwrap();
+        (streams.switch_segment().unwrap(), SystemTime::now())
+    });
+    streams.close().unwrap();
+    run(0, "archive", &dir, &[archive.path().to_str().unwrap()]);
+    let before = Snapshot::of(&archive);
+    let time = jiff::Timestamp::try_from(ends[1].1).unwrap().to_string();
+    let refusal = run(2, "prune", &archive, &["--before-time", &time, "--yes"]);
+    assert_says(&refusal, &["streams", "--before-backup"]);
+    let plan = json(4, "prune", &archive, &["--before", &ends[1].0.to_string()]);
+    assert!(plan["warning"].as_str().unwrap().contains("streams"));
+    before.assert_unchanged(&archive);
 }
 
 #[test]

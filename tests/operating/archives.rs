@@ -42,6 +42,50 @@ fn an_archive_that_is_made_in_steps_is_whole_until_a_segment_is_missed() {
 }
 
 #[test]
+fn an_archiver_that_resumes_within_a_batch_lets_go_of_nothing_that_it_lacks() {
+    let (disk, options) = simulated(1);
+    let batch = options.open("log").unwrap().commit(&[1; 4 * SEGMENT]).unwrap();
+    // One inspection for all, which is older than the archive from the second turn on.
+    let log = inspect::open(Dir::on(disk, "log")).unwrap();
+    for resume in [batch.lsn, batch.lsn, batch.lsn, batch.end] {
+        let segment = log.segments_to_archive("archive").unwrap().next_segment().unwrap().unwrap();
+        segment.copy_to("archive").unwrap();
+        assert_eq!(segment.resume_lsn(), resume, "{segment:?}");
+    }
+}
+
+#[test]
+fn an_archive_that_is_ahead_of_an_inspection_is_no_sign_of_a_rollback() {
+    let (disk, options) = simulated(1);
+    let wal = options.open("log").unwrap();
+    let old = inspect::open(Dir::on(disk.clone(), "log")).unwrap();
+    let mut finished = wal.finished_segments(wal.first_lsn()).unwrap();
+    for _ in 0..3 {
+        wal.commit(b"record").and_then(|_| wal.switch_segment()).unwrap();
+        finished.next_segment().unwrap().unwrap().copy_to("archive").unwrap();
+        for log in [&old, &inspect::open(Dir::on(disk.clone(), "log")).unwrap()] {
+            assert!(log.segments_to_archive("archive").unwrap().next_segment().unwrap().is_none());
+        }
+    }
+}
+
+#[test]
+fn an_archiver_keeps_a_second_one_out_and_copies_a_last_file_again_that_is_cut_short() {
+    let ((dir, wal), archive) = (new_log(), temp_dir());
+    wal.commit(b"record").and_then(|_| wal.switch_segment()).and_then(|_| wal.close()).unwrap();
+    let start = || inspect::open(&dir).unwrap().segments_to_archive(&archive);
+    for _ in 0..2 {
+        let segment = start().unwrap().next_segment().unwrap().unwrap();
+        if cfg!(unix) {
+            assert_fails(start(), ErrorKind::Locked, &["another archiver"]);
+        }
+        let copy = segment.copy_to(&archive).unwrap();
+        assert_eq!(inspect::verify(&archive).unwrap().records, 1);
+        std::fs::File::options().write(true).open(copy).unwrap().set_len(20_000).unwrap();
+    }
+}
+
+#[test]
 fn pruning_keeps_all_from_its_position_through_a_crash_at_every_call() {
     for (index, fault) in (0..7).flat_map(|index| [(index, Fault::Kill), (index, Fault::PowerCut)])
     {

@@ -107,6 +107,27 @@ fn a_read_that_is_cancelled_loses_nothing() {
 }
 
 #[test]
+fn a_read_that_is_cancelled_again_and_again_still_gets_there() {
+    let (dir, gate) = (temp_dir(), Arc::<Gate>::default());
+    let slow = gated_vfs(&gate, |call| matches!(call, Call::Read { .. }));
+    let wal = small().vfs(slow).open(&dir).unwrap();
+    wal.commit(b"old").and_then(|_| wal.commit(&[1; 3 * SEGMENT])).unwrap();
+    let mut reader = wal.replay().unwrap();
+    let mut poll_once = || {
+        let polled = poll_with(pin!(reader.next_async()), Waker::noop().clone());
+        polled.map(|record| record.unwrap().unwrap().data().to_vec())
+    };
+    assert!(gate_keeps_pending(&gate, &mut poll_once));
+    // The gate is shut during each poll, so only a read that an earlier poll began can end the wait.
+    eventually("it has the record", || !gate_keeps_pending(&gate, &mut poll_once));
+
+    fn gate_keeps_pending(gate: &Arc<Gate>, poll: &mut impl FnMut() -> Poll<Vec<u8>>) -> bool {
+        let _shut = gate.shut();
+        poll().map(|data| assert_eq!(data, b"old")).is_pending()
+    }
+}
+
+#[test]
 fn the_async_calls_refuse_what_the_blocking_ones_do() {
     let (dir, gate, wal) = gated_log();
     let at = wal.append(b"record").unwrap();

@@ -126,6 +126,13 @@ fn a_request_is_answered_by_an_idle_writer_and_never_outlives_its_writer() {
     wal.close().unwrap();
     let before = Snapshot::of(&dir);
     assert!(!offline::ask_to_remove_slot(&dir, "a", || false).unwrap());
+    // A second asker would take the first one's withdrawal for an answer.
+    let ask_beside = || {
+        let second = offline::ask_to_remove_slot(&dir, "a", || false);
+        assert_fails(second, ErrorKind::Locked, &["asking"]);
+        false
+    };
+    assert!(!offline::ask_to_remove_slot(&dir, "a", ask_beside).unwrap());
     before.assert_unchanged(&dir);
 
     // As an asker that was killed leaves them.

@@ -1,5 +1,6 @@
 //! Dropping the tail of a log that is open.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
@@ -47,6 +48,7 @@ fn those_who_wait_are_told_and_nobody_can_take_the_lock_in_between() {
     assert_fails(old.write_out(dropped.lsn), ErrorKind::Closed, &["truncated"]);
     assert_fails(old.truncate(kept.lsn), ErrorKind::Closed, &[]);
     assert!(old.is_durable(kept.lsn) && !old.is_durable(dropped.lsn));
+    assert_eq!(old.durable_end(), kept.end);
     assert_ne!(new.history(), old.history());
     drop(old);
 
@@ -73,6 +75,17 @@ fn a_refusal_changes_nothing() {
     wal.commit(b"three").unwrap();
     assert_replays(&wal, &["one", "two", "three"]);
     assert_eq!(inspect::open(&dir).unwrap().history(), history);
+}
+
+#[test]
+fn a_prepared_segment_that_would_fail_the_open_refuses_the_cut() {
+    let (dir, wal) = new_log();
+    let at = wal.commit(b"record").unwrap();
+    let prepared = dir.path().join("0000000000000002.wal");
+    eventually("it is named", || wal.usage().spare_bytes > 0 && prepared.exists());
+    std::fs::File::options().write(true).open(prepared).unwrap().write_all(&[7; 4096]).unwrap();
+    assert_fails(wal.truncate(at.lsn), ErrorKind::Damaged, &[]);
+    assert_eq!(entries(&mut wal.replay().unwrap()).len(), 1);
 }
 
 #[test]

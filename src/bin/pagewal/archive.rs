@@ -12,13 +12,18 @@ use crate::change::confirm;
 use crate::copy::check_outside;
 use crate::failure::{Failure, Outcome};
 use crate::report::{Report, progress_bar};
-use crate::time;
+use crate::{streams, time};
 
 pub fn copy(dir: &Path, archive: &Path, follows: bool, report: &mut Report) -> Outcome {
     check_outside(dir, archive)?;
-    let mut copied = 0;
+    let (mut copied, mut history) = (0, None);
     let outcome = loop {
-        match copy_epoch(&inspect::open(dir)?, archive, follows, (&mut copied, report)) {
+        let log = inspect::open(dir)?;
+        if *history.get_or_insert(log.history()) != log.history() {
+            let message = "the log has a new history; archive it into a new directory";
+            break Err(Failure::Other(message.into()));
+        }
+        match copy_epoch(&log, archive, follows, (&mut copied, report)) {
             // The writer has been restarted.
             Err(failure) if failure.is(ErrorKind::Closed) => {}
             Err(Failure::Log(error)) if error.kind() == ErrorKind::Trimmed => {
@@ -65,7 +70,8 @@ fn copy_epoch(
 }
 
 pub fn prune(prune: &Prune, report: &mut Report) -> Outcome {
-    let plan = offline::prune(&prune.archive, point(prune)?)?;
+    let (before, warning) = point(prune)?;
+    let plan = offline::prune(&prune.archive, before)?;
     let (dropped, files) = (plan.dropped(), plan.file_count());
     let (from, to) = (dropped.start.to_string(), dropped.end.to_string());
     let shown = json!({"from_lsn": from, "to_lsn": to, "bytes": u64::from(dropped.end) - u64::from(dropped.start)});
@@ -75,6 +81,9 @@ pub fn prune(prune: &Prune, report: &mut Report) -> Outcome {
     }
     report.count("drops_files", files);
     report.bytes("frees", plan.freed_bytes());
+    if let Some(warning) = warning {
+        report.text("warning", warning);
+    }
     report.value("applied", false);
     if files == 0 {
         return Ok(());
@@ -87,17 +96,27 @@ pub fn prune(prune: &Prune, report: &mut Report) -> Outcome {
     Ok(())
 }
 
-/// The position from which the archive is to stay.
-fn point(prune: &Prune) -> Outcome<Lsn> {
+/// The position from which the archive is to stay, and what is doubtful about it.
+fn point(prune: &Prune) -> Outcome<(Lsn, Option<&'static str>)> {
+    let archive = inspect::open(&prune.archive);
     if let Some(lsn) = prune.before {
-        return Ok(lsn);
+        let warning = "this archive holds streams, which lose old entries unless the LSN was once the log's checkpoint";
+        // One that cannot be inspected can still be pruned, and that may be the cure.
+        return Ok((
+            lsn,
+            archive.is_ok_and(|archive| streams::are_in(&archive)).then_some(warning),
+        ));
     }
-    let archive = inspect::open(&prune.archive)?;
+    let archive = archive?;
     let Some(path) = &prune.before_backup else {
+        if streams::are_in(&archive) {
+            let message = "this archive holds streams, which at any time need entries from long before; use --before-backup";
+            return Err(Failure::Misuse(message.into()));
+        }
         let position =
             time::position(&archive, prune.before_time.expect("one of the three is required"))?;
         // A restore to that time needs the stamp that ends there.
-        return Ok((u64::from(position) - 1).into());
+        return Ok(((u64::from(position) - 1).into(), None));
     };
     let backup = inspect::open(path)?;
     if backup.status() != Status::Backup || backup.history() != archive.history() {
@@ -106,5 +125,10 @@ fn point(prune: &Prune) -> Outcome<Lsn> {
         return Err(Failure::Misuse(message));
     }
     backup.damage().cloned().map_or(Ok(()), Err)?;
-    Ok(backup.last_checkpoint().lsn.min(archive.end_lsn()))
+    let checkpoint = backup.last_checkpoint().lsn;
+    // The segment that holds the checkpoint need not be finished yet.
+    let is_behind = archive.bytes_between(archive.end_lsn(), checkpoint) >= archive.segment_size();
+    let warning = "this archive does not go on from that backup's checkpoint";
+    let is_apart = is_behind || checkpoint < archive.first_lsn();
+    Ok((checkpoint.min(archive.end_lsn()), is_apart.then_some(warning)))
 }

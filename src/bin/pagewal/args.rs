@@ -109,8 +109,9 @@ pub enum Command {
     },
     /// Copy the finished segments of a log, even a live one, into an archive
     Archive {
-        #[command(flatten)]
-        log: Log,
+        /// The directory of a log or a backup
+        #[arg(value_parser = directory(), value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
         /// A new directory, or this log's archive so far
         #[arg(value_hint = ValueHint::DirPath)]
         archive: PathBuf,
@@ -280,8 +281,12 @@ fn directory() -> impl TypedValueParser<Value = PathBuf> {
 }
 
 fn pattern(text: &str) -> Result<Regex, String> {
-    Regex::new(text)
-        .map_err(|error| format!("{error}\nPut a backslash before a sign to match it as it is."))
+    Regex::new(text).map_err(|error| match error {
+        regex::Error::Syntax(_) => {
+            format!("{error}\nPut a backslash before a sign to match it as it is.")
+        }
+        _ => error.to_string(),
+    })
 }
 
 /// Every unit is a power of 1024.

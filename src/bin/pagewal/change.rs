@@ -125,8 +125,7 @@ pub fn remove_slot(
     (live, yes): (Option<Duration>, bool),
     report: &mut Report,
 ) -> Outcome {
-    // A request is deleted by the writer, whoever owns it.
-    let log = if live.is_some() { inspect::open(dir)? } else { inspect_to_change(dir)? };
+    let log = inspect_to_change(dir)?;
     let (found, others): (Vec<_>, Vec<_>) =
         log.slots().into_iter().partition(|slot| slot.name == name);
     if let Some(slot) = found.first() {

@@ -105,7 +105,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Failure::Log(error) if error.kind() == ErrorKind::WrongKey => {
-                write!(f, "{error}; --key-file takes keys")
+                write!(f, "{error} (keys are given with --key-file)")
             }
             Failure::Log(error) => write!(f, "{error}"),
             Failure::NoKeyFits(ids) => {

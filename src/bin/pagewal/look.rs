@@ -31,7 +31,8 @@ pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     };
     let checkpoint = log.last_checkpoint();
     report.field("status", name, text);
-    let is_running = writer::is_running(dir);
+    // An archiver locks its archive as a writer does a log.
+    let is_running = writer::is_running(dir).map(|is| is && log.status() != Status::Archive);
     report.value("writer_is_running", is_running);
     report
         .labelled("writer", is_running.map_or("unknown", |is| if is { "running" } else { "none" }));

@@ -59,9 +59,7 @@ fn run(command: Command, report: &mut Report) -> Outcome {
         Command::RemoveSlot { log, name, live, timeout, yes } => {
             change::remove_slot(&log.dir, &name, (live.then_some(timeout), yes), report)
         }
-        Command::Archive { log, archive, follow } => {
-            archive::copy(&log.dir, &archive, follow, report)
-        }
+        Command::Archive { dir, archive, follow } => archive::copy(&dir, &archive, follow, report),
         Command::Prune(prune) => archive::prune(&prune, report),
         Command::TestSync(test) => test_sync::run(&test, report),
         Command::Completions { shell } => {
