@@ -20,7 +20,8 @@ pub fn all() {
             let sides = [
                 ("own threads", own.clone()),
                 ("the same again", own.clone()),
-                ("four workers", own.workers(&Workers::new(4))),
+                ("four workers", own.clone().workers(&Workers::new(4))),
+                ("sixteen workers", own.workers(&Workers::new(16))),
             ];
             let contenders = sides.map(|(name, options)| {
                 let open =
