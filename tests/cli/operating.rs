@@ -16,10 +16,15 @@ fn texts(dir: impl AsRef<Path>, rest: &[&str]) -> Vec<String> {
     lines.filter_map(|line| Some(line["text"].as_str()?.trim_end().to_owned())).collect()
 }
 
+/// Windows shows a writer by refusing to read its lock file, which Wine does not do.
+fn shows_its_writer(dir: &Path) -> bool {
+    !cfg!(windows) || fs::read(dir.join("lock")).is_err()
+}
+
 #[test]
 fn info_tells_of_a_writer_and_never_makes_its_open_fail() {
     let (dir, wal) = new_log();
-    assert_eq!(json(0, "info", &dir, &[])["writer_is_running"], true);
+    assert_eq!(json(0, "info", &dir, &[])["writer_is_running"], shows_its_writer(dir.as_ref()));
     let crashed = testkit::fixtures::crashed_copy(&dir);
     let info = json(0, "info", &crashed, &[]);
     assert_eq!(
@@ -62,7 +67,8 @@ fn info_shows_usage_as_the_library_does_with_lost_slots_and_saved_files() {
     );
     assert_eq!(cut["name"], saved.file_name().unwrap().to_str().unwrap());
     assert_eq!(info["disk_use_bytes"], usage.disk_bytes + cut["bytes"].as_u64().unwrap());
-    assert_says(&run(0, "info", &dir, &[]), &["running", "lost, and holds nothing", "cut-"]);
+    let writer = if shows_its_writer(dir.as_ref()) { "running" } else { "none" };
+    assert_says(&run(0, "info", &dir, &[]), &[writer, "lost, and holds nothing", "cut-"]);
 }
 
 #[test]

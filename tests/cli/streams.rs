@@ -129,7 +129,8 @@ fn a_long_stream_of_a_live_log_is_dumped_whole() {
 #[test]
 fn a_dump_goes_on_after_a_live_log_has_moved_its_entries() {
     let dir = temp_dir();
-    let streams = small().open_streams(&dir).unwrap();
+    // The limit makes copying begin soon.
+    let streams = small().max_size(12 << 20).open_streams(&dir).unwrap();
     // More segments than a reader keeps open.
     let entries = Vec::from_iter((0..56).map(|index| payload(index, 64 * KIB)));
     for (index, entry) in (0..).zip(&entries) {
