@@ -110,6 +110,7 @@ impl Appender {
     }
 
     /// Whether anyone waits for room.
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     pub fn has_line(&self) -> bool {
         !self.admission.line.is_empty()
     }

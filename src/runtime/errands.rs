@@ -31,6 +31,7 @@ struct Shared {
     scheduler: Arc<dyn Scheduler>,
     start: Start,
     /// For jobs that use the log: whether one would have to wait for someone else.
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     would_wait: Option<WouldWait>,
     queue: Mutex<Queue>,
     /// How many jobs are posted and not finished. It orders nothing.

@@ -58,7 +58,8 @@ impl World<'_> {
                 Some(Some(record)) => drop(self.model.check_record(position, &record)?),
                 Some(None) => {
                     let end = inspection.end_lsn();
-                    return self.model.check_caught_up(position, end).map(|()| Some(end));
+                    let due = if self.may_end_in_padding() { self.model.durable } else { end };
+                    return self.model.check_caught_up(position, due.min(end)).map(|()| Some(end));
                 }
                 None => return Ok(None),
             }

@@ -215,11 +215,17 @@ impl<'a> World<'a> {
         Ok(())
     }
 
-    /// An open that brings a feature pads the log from the end that it finds. If it then fails, the next
-    /// one recovers that padding, in the place of records that the model still has.
+    /// An open that brings a feature pads the log from the end that it finds. If it then fails, that
+    /// padding may lie in the place of records that the model still has, and that were never durable.
+    pub fn may_end_in_padding(&self) -> bool {
+        self.has_failed_to_open && self.shape.features
+    }
+
     fn end_before_padding(&mut self, wal: &Wal) -> Lsn {
         let (start, end) = (self.model.durable.max(wal.first_lsn()), wal.recovery().end);
-        if !(std::mem::take(&mut self.has_failed_to_open) && self.shape.features) {
+        let is_padded = self.may_end_in_padding();
+        self.has_failed_to_open = false;
+        if !is_padded {
             return end;
         }
         let last = self.calmly(|_| {
