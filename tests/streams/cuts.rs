@@ -58,7 +58,7 @@ fn a_stream_whose_entries_a_cut_would_need_again_is_incomplete() {
     push(&streams, 2, 0..1, 100).unwrap();
     let (first, end) = (streams.first_lsn(), streams.end_lsn());
     commit(&streams, |it| it.trim(1, 40)).unwrap();
-    eventually("space has come back", || streams.first_lsn() > first);
+    eventually("space has come back", || streams.first_lsn() > shifted(first, SEGMENT as i64));
     drop(streams);
     assert_eq!(inspect::open(&dir).unwrap().stream_losses(end).unwrap().incomplete, [1]);
     offline::truncate(&dir, end).unwrap();
