@@ -1,26 +1,35 @@
 //! Overwriting what a log no longer holds, for `erase_freed`.
 
 use crate::error::{ErrorKind, Result};
+use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::store::{Handle, Segments};
 use crate::vfs::{AlignedBuf, OpenMode, SyncKind};
 
 const PIECE: u64 = 256 << 10;
 
-/// Sees that the segment that holds `from` has only zeros from there on, durably.
+/// Opens a segment for [`erase_from`], unless there is nothing to erase. An error may pass.
 ///
-/// A file with a second link is someone else's too, and is left alone. So is one on a full disk that
-/// copies on write, where zeros would not reach the old blocks anyway.
-pub fn erase_from(files: &Segments, from: Lsn) -> Result<()> {
-    let number = files.layout.segment_of(from);
+/// A file with a second link is someone else's too, and is left alone.
+pub fn open_to_erase(files: &Segments, number: SegmentNo) -> Result<Option<Handle>> {
     if files.dir.is_linked(&number.file_name()) {
-        return Ok(());
+        return Ok(None);
     }
-    let open = files.open(number, OpenMode::WRITE);
-    match open.and_then(|mut handle| overwrite(files, &mut handle, from).map(|()| handle)) {
-        // Also if nothing was written: the zeros may be those of a killed process, and only in the cache.
-        Ok(handle) => files.sync(&handle, SyncKind::Data),
+    match files.open(number, OpenMode::WRITE) {
         // A file that is missing is `Damaged`.
+        Err(error) if matches!(error.kind(), ErrorKind::Full | ErrorKind::Damaged) => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+/// Sees that the segment has only zeros from `from` on, durably. An error must poison the log: a retry
+/// could find zeros in the cache that the disk lacks.
+///
+/// A file on a full disk that copies on write is left alone, since zeros would not reach its old blocks.
+pub fn erase_from(files: &Segments, mut handle: Handle, from: Lsn) -> Result<()> {
+    match overwrite(files, &mut handle, from) {
+        // Also if nothing was written: the zeros may be those of a killed process, and only in the cache.
+        Ok(()) => files.sync(&handle, SyncKind::Data),
         Err(error) if matches!(error.kind(), ErrorKind::Full | ErrorKind::Damaged) => Ok(()),
         Err(error) => Err(error),
     }

@@ -5,13 +5,13 @@
 //! spares from the same queue meanwhile.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::erase::erase_from;
-use crate::error::Result;
+use super::erase::{erase_from, open_to_erase};
+use crate::error::{Error, Result};
 use crate::format::segment::{Layout, SegmentNo};
 use crate::lsn::Lsn;
 use crate::progress::Progress;
@@ -29,6 +29,8 @@ pub struct Spares {
     stock: Mutex<Stock>,
     /// Held while a file that has left the queue is being deleted or erased.
     removal: Baton<()>,
+    /// The first write or sync that failed while erasing.
+    failure: OnceLock<Error>,
 }
 
 struct Stock {
@@ -57,7 +59,8 @@ impl Spares {
         let (numbers, unerased) = Default::default();
         let stock =
             Mutex::new(Stock { numbers, unerased, allowed: u64::MAX, in_use: SegmentNo::FIRST });
-        Arc::new(Spares { files: files.clone(), erases, stock, removal: Baton::new(host, ()) })
+        let (removal, failure) = (Baton::new(host, ()), OnceLock::new());
+        Arc::new(Spares { files: files.clone(), erases, stock, removal, failure })
     }
 
     /// Adds files that lie below `in_use`, where those in use now begin.
@@ -96,17 +99,27 @@ impl Spares {
     /// For a spare that has left the queue.
     fn erase(&self, number: SegmentNo) -> Result<()> {
         if self.stock.lock().unerased.contains(&number) {
-            erase_from(&self.files, self.files.layout.start_of(number))?;
+            self.erase_from(number, self.files.layout.start_of(number))?;
             self.stock.lock().unerased.remove(&number);
         }
         Ok(())
     }
 
+    fn erase_from(&self, number: SegmentNo, from: Lsn) -> Result<()> {
+        let Some(handle) = open_to_erase(&self.files, number)? else { return Ok(()) };
+        erase_from(&self.files, handle, from)
+            .inspect_err(|error| _ = self.failure.set(error.clone()))
+    }
+
+    /// Gives the error that must poison the log, if erasing has met one. Any other may pass.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
     /// With `erase_freed`, erases these segments from `end` on.
     pub fn erase_past(&self, end: Lsn, numbers: impl Iterator<Item = SegmentNo>) -> Result<()> {
-        let mut starts =
-            numbers.filter(|_| self.erases).map(|number| self.files.layout.start_of(number));
-        starts.try_for_each(|start| erase_from(&self.files, start.max(end)))
+        let erase = |number| self.erase_from(number, self.files.layout.start_of(number).max(end));
+        numbers.filter(|_| self.erases).try_for_each(erase)
     }
 
     /// Sets how many files `max_size` leaves room for, beside those in use.
@@ -178,8 +191,16 @@ impl Remover {
     /// Waits until it is done. Fails if a spare cannot be erased.
     pub fn close(&self) -> Result<()> {
         self.errands.close().into_iter().for_each(|join| join());
-        self.progress.guard(|| Ok(self.spares.erase_all()))?
+        guarded(&self.progress, &self.spares, Spares::erase_all)
     }
+}
+
+/// Does `work` unless the log has failed. Of its errors, only those that must poison the log do.
+fn guarded<T>(progress: &Progress, spares: &Spares, work: fn(&Spares) -> Result<T>) -> Result<T> {
+    progress.guard(|| {
+        let done = work(spares);
+        spares.check().map(|()| done)
+    })?
 }
 
 /// Deleting takes the file system's journal and the disk from commits. So while the log is being
@@ -188,8 +209,8 @@ fn remove_in_turns(progress: &Progress, spares: &Spares) {
     let (scheduler, mut head) = (&progress.host.scheduler, progress.head());
     loop {
         let began = scheduler.now();
-        // A file that cannot be erased is tried again later, and last by the close.
-        let Ok(Ok(true)) = progress.guard(|| Ok(spares.tend_one())) else { return };
+        // A file that cannot be opened is tried again later, and last by the close.
+        let Ok(true) = guarded(progress, spares, Spares::tend_one) else { return };
         if std::mem::replace(&mut head, progress.head()) != head {
             let now = scheduler.now();
             scheduler.sleep_until(now + ((now - began) * REST_FACTOR).min(LONGEST_REST));

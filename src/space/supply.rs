@@ -168,6 +168,7 @@ impl Supply {
             let _ = self.segments.dir.remove(&number.file_name());
             shortage = Some((error, layout.end_of(self.highest)));
         }
+        self.spares.check()?;
         if shortage.is_some() {
             let keep = keep.max(before);
             for number in keep.next().through(self.highest).rev() {

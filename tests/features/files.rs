@@ -1,7 +1,12 @@
 //! Who may read a log's files, and what is left in them of records that are gone.
 
-use pagewal::{ErrorKind, offline};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+use pagewal::{ErrorKind, Health, offline};
 use testkit::fixtures::{crashed_copy, flip_at};
+use testkit::tap::{Call, Tap};
 
 use crate::holds;
 use crate::support::*;
@@ -28,6 +33,47 @@ fn a_freed_record_is_erased_from_spares_and_from_segments_that_are_used_again() 
         wal.close().unwrap();
         assert_eq!(holds(&dir, GONE), !erases);
         assert_replays(&small().open(&dir).unwrap(), &kept);
+    }
+}
+
+#[test]
+fn erasing_stops_the_log_if_a_write_or_sync_fails_and_goes_on_if_an_open_does() {
+    const ARMED: u8 = 1;
+    const STRUCK: u8 = 2;
+    for failing in ["Open", "Write", "Sync"] {
+        let (dir, state) = (temp_dir(), Arc::new(AtomicU8::new(0)));
+        let shared = state.clone();
+        let disk = Tap::new(move |path, call| {
+            let is_meant = match call {
+                Call::Open(mode) => failing == "Open" && mode.write,
+                Call::Write { .. } => failing == "Write",
+                Call::Sync(_) => failing == "Sync",
+                _ => false,
+            };
+            let strikes = is_meant
+                && path.ends_with("0000000000000001.wal")
+                && shared.compare_exchange(ARMED, STRUCK, SeqCst, SeqCst).is_ok();
+            if strikes { Err(io::Error::other("the disk says no")) } else { Ok(()) }
+        });
+        let options = small().erase_freed(true);
+        let wal = options.clone().vfs(disk).open(&dir).unwrap();
+        wal.commit(GONE).unwrap();
+        let freed = wal.switch_segment().unwrap();
+        wal.commit(b"kept").unwrap();
+        state.store(ARMED, SeqCst);
+        let checkpointed = wal.checkpoint(freed);
+        eventually("the call fails", || state.load(SeqCst) == STRUCK);
+        if failing == "Open" {
+            checkpointed.and_then(|()| wal.close()).unwrap();
+        } else {
+            eventually("the log stops", || matches!(wal.health(), Health::Failed(_)));
+            assert_fails(wal.commit(b"refused"), ErrorKind::Poisoned, &[]);
+            drop(wal);
+            let wal = options.open(&dir).unwrap();
+            assert_replays(&wal, &[b"kept"]);
+            wal.close().unwrap();
+        }
+        assert!(!holds(&dir, GONE), "after a failed {failing}");
     }
 }
 

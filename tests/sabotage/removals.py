@@ -232,6 +232,12 @@ REMOVALS = [
         "Ok(())",
     ),
     Removal(
+        "poisoning-by-a-failed-erasure",
+        "space/spares.rs",
+        "self.failure.set(error.clone())",
+        "error",
+    ),
+    Removal(
         "erasing-not-through-a-link",
         "space/erase.rs",
         "files.dir.is_linked(&number.file_name())",

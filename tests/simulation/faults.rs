@@ -1,5 +1,7 @@
 //! Strikes I/O calls according to a plan, and remembers what the log has been put through.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
@@ -53,6 +55,10 @@ pub struct State {
     pub harm: Harm,
     /// The log cannot fall back to buffered I/O.
     pub needs_direct: bool,
+    /// The log was opened with `erase_freed`.
+    pub erases: bool,
+    /// The files that have been read for writing, and not yet synced. Erasing goes like that.
+    overwritten: BTreeSet<PathBuf>,
     /// What was only written may be gone.
     pub cache_lost: bool,
     pub struck: Vec<Fault>,
@@ -133,6 +139,12 @@ impl Faults {
         {
             state.modes[usize::from(mode.direct)] = true;
         }
+        match call.op {
+            Op::Read { mode, .. } if mode.write => _ = state.overwritten.insert(call.path.into()),
+            Op::Open(_) if state.struck.last() == Some(&Fault::RefuseDirect) => {}
+            Op::Open(_) | Op::Sync(_) => _ = state.overwritten.remove(call.path),
+            _ => {}
+        }
         let mut due = None;
         state.plan.retain_mut(|strike| {
             match (strike.aim.covers(call), strike.after) {
@@ -169,9 +181,12 @@ fn harm(fault: Fault, call: &Call<'_>, state: &State) -> Harm {
     let stores = matches!(call.op, Op::Write { .. } | Op::Sync(_) | Op::SyncDir);
     let prepares = !call.path.ends_with("control")
         && matches!(call.op, Op::Write { offset: 0, .. } | Op::Sync(SyncKind::Full));
+    let may_erase = state.erases && state.overwritten.contains(call.path);
     match fault {
         Fault::Io | Fault::NoSpace if !call.path.starts_with(state.dir) => Harm::Elsewhere,
         Fault::NoSpace if prepares || !stores => Harm::NoRoom,
+        // Erasing passes over a file that has no room for its zeros, so that a full log can be emptied.
+        Fault::NoSpace if may_erase => Harm::Error,
         Fault::Io | Fault::NoSpace if stores => Harm::Fatal,
         Fault::Io | Fault::PowerCut | Fault::Kill => Harm::Error,
         Fault::RefuseDirect if state.needs_direct => Harm::Error,

@@ -145,6 +145,7 @@ impl<'a> World<'a> {
     pub fn open_with<T>(&mut self, open: impl FnOnce(Options, &str) -> T) -> T {
         self.faults.note(|| format!("open {:?}", self.setup));
         self.faults.state().harm = Harm::None;
+        self.faults.state().erases = self.setup.features.erases;
         self.faults.state().needs_direct = self.setup.needs_direct(true);
         let opened = open(self.options(), self.shape.dir);
         self.faults.state().needs_direct = self.setup.needs_direct(false);
