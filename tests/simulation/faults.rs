@@ -1,6 +1,6 @@
 //! Strikes I/O calls according to a plan, and remembers what the log has been put through.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -44,6 +44,14 @@ pub struct Strike {
     pub fault: Option<Fault>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    /// It began with a write at the start of the file.
+    Preparing,
+    /// It began with a read of a file that is open for writing, as erasing does.
+    Overwriting,
+}
+
 #[derive(Default)]
 pub struct State {
     pub plan: Vec<Strike>,
@@ -57,8 +65,8 @@ pub struct State {
     pub needs_direct: bool,
     /// The log was opened with `erase_freed`.
     pub erases: bool,
-    /// The files that have been read for writing, and not yet synced. Erasing goes like that.
-    overwritten: BTreeSet<PathBuf>,
+    /// What is being done to files, from its first call until their sync.
+    jobs: BTreeMap<PathBuf, Job>,
     /// What was only written may be gone.
     pub cache_lost: bool,
     pub struck: Vec<Fault>,
@@ -109,6 +117,23 @@ impl Aim {
     }
 }
 
+impl State {
+    fn follow_jobs(&mut self, call: &Call<'_>) {
+        let job = match call.op {
+            Op::Write { offset: 0, .. } => Job::Preparing,
+            Op::Read { mode, .. } if mode.write => Job::Overwriting,
+            // The same job goes on, through the cache.
+            Op::Open(_) if self.struck.last() == Some(&Fault::RefuseDirect) => return,
+            Op::Open(_) | Op::Sync(_) => {
+                self.jobs.remove(call.path);
+                return;
+            }
+            _ => return,
+        };
+        self.jobs.insert(call.path.into(), job);
+    }
+}
+
 impl Faults {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap()
@@ -139,12 +164,7 @@ impl Faults {
         {
             state.modes[usize::from(mode.direct)] = true;
         }
-        match call.op {
-            Op::Read { mode, .. } if mode.write => _ = state.overwritten.insert(call.path.into()),
-            Op::Open(_) if state.struck.last() == Some(&Fault::RefuseDirect) => {}
-            Op::Open(_) | Op::Sync(_) => _ = state.overwritten.remove(call.path),
-            _ => {}
-        }
+        state.follow_jobs(call);
         let mut due = None;
         state.plan.retain_mut(|strike| {
             match (strike.aim.covers(call), strike.after) {
@@ -179,9 +199,10 @@ impl Faults {
 
 fn harm(fault: Fault, call: &Call<'_>, state: &State) -> Harm {
     let stores = matches!(call.op, Op::Write { .. } | Op::Sync(_) | Op::SyncDir);
+    let job = state.jobs.get(call.path).copied();
     let prepares = !call.path.ends_with("control")
-        && matches!(call.op, Op::Write { offset: 0, .. } | Op::Sync(SyncKind::Full));
-    let may_erase = state.erases && state.overwritten.contains(call.path);
+        && (job == Some(Job::Preparing) || matches!(call.op, Op::Sync(SyncKind::Full)));
+    let may_erase = state.erases && job == Some(Job::Overwriting);
     match fault {
         Fault::Io | Fault::NoSpace if !call.path.starts_with(state.dir) => Harm::Elsewhere,
         Fault::NoSpace if prepares || !stores => Harm::NoRoom,

@@ -87,6 +87,10 @@ pub fn ask_to_remove_a_slot(world: &mut World<'_>, wal: &Wal) -> Checked {
     let Some(slot) = wal.slots().into_iter().find(|slot| slot.name != "archiver") else {
         return Ok(());
     };
+    if world.harm() == Harm::Fatal && !world.model.attempted.is_empty() {
+        // The control file may lack a slot that the stopped writer still has.
+        return Ok(());
+    }
     let (dir, mut looks) = (world.dir(world.shape.dir), 0..100);
     let answer = offline::ask_to_remove_slot(dir, &slot.name, || looks.next().is_some());
     let answer = world.outcome(answer)?;
