@@ -328,9 +328,11 @@ impl Lookup {
         if lsn < first { Err(Error::trimmed(lsn, first)) } else { Ok(()) }
     }
 
-    /// After a failure, what was written but not synced may be gone, through no fault of `lsn`.
+    /// After a failure, what was written but not synced may be gone, through no fault of `lsn`. Under
+    /// a weak method that includes what has been acknowledged.
     fn explain(&self, lsn: Lsn, error: Error) -> Error {
-        let is_unsynced = (self.progress.durable()..self.progress.head()).contains(&lsn);
+        let safe = self.progress.synced().min(self.progress.durable());
+        let is_unsynced = (safe..self.progress.head()).contains(&lsn);
         let lost = self.progress.check_healthy().err().filter(|_| is_unsynced);
         self.origin.explain(lsn, lost.unwrap_or(error))
     }
