@@ -332,7 +332,8 @@ impl Lookup {
     /// a weak method that includes what has been acknowledged.
     fn explain(&self, lsn: Lsn, error: Error) -> Error {
         let safe = self.progress.synced().min(self.progress.durable());
-        let is_unsynced = (safe..self.progress.head()).contains(&lsn);
+        let reached = error.lsn().map_or(lsn, |at| at.max(lsn));
+        let is_unsynced = (safe..self.progress.head()).contains(&reached);
         let lost = self.progress.check_healthy().err().filter(|_| is_unsynced);
         self.origin.explain(lsn, lost.unwrap_or(error))
     }

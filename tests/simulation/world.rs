@@ -196,6 +196,9 @@ impl<'a> World<'a> {
         let mut found = recovery.clone();
         found.end = self.end_before_padding(wal);
         let discarded = self.model.recover(&found, cache_lost)?;
+        // Within the padding no reader can start.
+        self.model.opened = recovery.end;
+        self.model.acknowledge(recovery.end, true);
         if let Some(replica) = &mut self.replica {
             let is_new = self.model.history != Some(wal.history());
             replica.has_diverged |= is_new || replica.bookmark.end() > found.end;
