@@ -1,8 +1,8 @@
 //! How another process asks the writer to remove a slot: with an empty file that is named after it.
 //!
 //! So only someone who may write the directory can ask, and only the writer changes the control file. It
-//! deletes the request once the slot is durably gone. A request never outlives its writer or its slot: an
-//! open deletes all, and creating a slot deletes its own.
+//! deletes the request once the slot is durably gone. An open deletes all that it can, and one that stays is
+//! answered. None outlives its slot, since creating a slot deletes its own.
 
 use std::ffi::OsStr;
 

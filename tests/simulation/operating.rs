@@ -1,8 +1,10 @@
 //! The calls that keep a log running for years: space, limits, health, seeking and the async forms.
 
+use std::path::Path;
 use std::task::Poll;
 use std::time::Duration;
 
+use pagewal::vfs::Vfs;
 use pagewal::{ErrorKind, Health, Lsn, Wal, offline};
 
 use crate::faults::Harm;
@@ -108,6 +110,20 @@ pub fn ask_to_remove_a_slot(world: &mut World<'_>, wal: &Wal) -> Checked {
         world.tally.add("slots removed on request", 1);
     }
     Ok(())
+}
+
+impl World<'_> {
+    /// A request that a fault kept an open from deleting would be answered, at a time that the model lacks.
+    pub fn withdraw_requests(&mut self) {
+        if self.harm() > Harm::None {
+            self.calmly(|world| {
+                let dir = Path::new(world.shape.dir);
+                let mut names = world.disk.list(dir).unwrap();
+                names.retain(|name| name.to_string_lossy().starts_with("remove-slot-"));
+                names.iter().for_each(|name| world.disk.remove(&dir.join(name)).unwrap());
+            });
+        }
+    }
 }
 
 pub fn go_quiet(world: &mut World<'_>, wal: &Wal) -> Checked {

@@ -167,6 +167,7 @@ impl<'a> World<'a> {
         };
         // What an earlier open returned was read then, and is read again only now and then.
         let known = if self.rng.u8(..4) == 0 { Lsn::ZERO } else { self.model.opened };
+        self.withdraw_requests();
         self.accept(&wal)?;
         self.read_recovered(&wal, known)?;
         if self.rng.u8(..3) == 0 {
