@@ -49,7 +49,7 @@ impl Trial<'_> {
         let Some(_) = self.unless_used_up(repair.apply()) else { return };
         inspect::verify(dir()).expect("a repaired log verifies");
         let wal = match self.options(disk).open(DIR) {
-            Err(error) if self.forged && self.is_about_keys(&error) => return,
+            Err(error) if self.forged && self.is_about_features(&error) => return,
             opened => self.unless_used_up(opened),
         };
         let Some(wal) = wal else { return };
@@ -66,11 +66,12 @@ impl Trial<'_> {
         self.sample.kind.apply(options, 2)
     }
 
-    /// Forged features can ask for other keys than the sample's, or for none.
-    fn is_about_keys(&self, error: &Error) -> bool {
+    /// Forged features can ask for other keys than the sample's, for none, or for streams.
+    fn is_about_features(&self, error: &Error) -> bool {
         let said = error.to_string();
         error.kind() == ErrorKind::WrongKey
             || said.contains("the log is not encrypted")
+            || said.contains("the log holds streams")
             || said.contains("note fails its authentication")
     }
 
@@ -79,7 +80,7 @@ impl Trial<'_> {
         match error.kind() {
             ErrorKind::Damaged | ErrorKind::NotFound => {}
             ErrorKind::Unsupported | ErrorKind::Full if self.forged => {}
-            _ if self.forged && self.is_about_keys(error) => {}
+            _ if self.forged && self.is_about_features(error) => {}
             _ => panic!("bad bytes gave the wrong kind of error: {error}"),
         }
     }
