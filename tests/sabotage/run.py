@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Shows that the tests can fail: takes each safeguard out of a copy of the tree in turn, and
-demands that the simulation reports a broken promise.
+demands that the simulation reports a broken promise, or hangs.
 
     tests/sabotage/run.py            every removal
     tests/sabotage/run.py dirsync    those whose name contains a word
@@ -33,6 +33,9 @@ STAGES = [
 ]
 # For the removals whose name starts with "streams".
 STREAMS_STAGES = [("streams::", 5_000), ("streams::", 50_000)]
+# In seconds. Without poisoning, for one, a task retries for ever.
+LEAST_PATIENCE = 300
+TIMED_OUT = 124
 BROKEN = re.compile(r"^promise \d broken.*", re.MULTILINE)
 
 
@@ -58,7 +61,7 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
             "RUST_BACKTRACE": "0",
         }
         run = subprocess.run(
-            [*CARGO_TEST, test],
+            ["timeout", str(LEAST_PATIENCE + crashes // 200), *CARGO_TEST, test],
             cwd=tree,
             env=os.environ | settings,
             capture_output=True,
@@ -67,6 +70,8 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
         )
         if broken := BROKEN.search(run.stdout):
             return broken.group()
+        if run.returncode == TIMED_OUT:
+            return f"{test} hangs"
         if run.returncode != 0:
             sys.exit(f"{run.stderr}{run.stdout}\nthis failure is not a broken promise")
     return None
@@ -116,7 +121,7 @@ def main() -> None:
         shutil.copytree(ROOT, tree, ignore=ignore, copy_function=shutil.copy)
         if names := survivors(tree, texts):
             sys.exit(f"no test noticed: {', '.join(names)}")
-    print(f"each of {len(texts)} removals broke a promise")
+    print(f"each of {len(texts)} removals was noticed")
 
 
 if __name__ == "__main__":
