@@ -247,11 +247,9 @@ impl Lookup {
 
     /// Has the device work on many reads at once: those of the next records, which are taken to be of
     /// about `size`. Gives how far it got.
-    fn read_ahead(
-        &self,
-        mut lsns: impl Iterator<Item = Lsn> + Clone,
-        (size, near): (u64, u64),
-    ) -> Lsn {
+    fn read_ahead(&self, lsns: impl Iterator<Item = Lsn> + Clone, (size, near): (u64, u64)) -> Lsn {
+        let head = self.progress.head();
+        let mut lsns = lsns.take_while(move |&lsn| lsn < head);
         let (mut end, mut bytes) = (Lsn::ZERO, 0);
         let segments = READ_AHEAD_SEGMENTS * self.source.files.layout.segment_size;
         let limit = lsns.clone().next().map_or(end, |first| first.plus(segments));

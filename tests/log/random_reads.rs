@@ -169,6 +169,22 @@ fn read_many_stops_at_the_lowest_bad_position_and_names_it() {
 }
 
 #[test]
+fn read_many_on_a_slow_disk_does_not_read_ahead_to_a_position_past_the_end() {
+    let (dir, wal) = new_log();
+    let lsn = wal.commit(b"old").unwrap().lsn;
+    wal.commit(&payload(0, 2 * SEGMENT)).unwrap();
+    drop(wal);
+    let slow = Tap::new(|_, call| {
+        if matches!(call, Call::Read { .. }) {
+            thread::sleep(std::time::Duration::from_millis(1));
+        }
+        Ok(())
+    });
+    let wal = small().vfs(slow).open(&dir).unwrap();
+    assert_fails(wal.read_many(&[lsn, u64::MAX.into()], |_, _| {}), ErrorKind::InvalidLsn, &[]);
+}
+
+#[test]
 fn readers_that_appends_keep_overtaking_get_the_right_bytes() {
     let (_dir, wal) = new_log();
     let recent = Mutex::new(Vec::new());
