@@ -38,7 +38,8 @@ pub fn truncate(dir: impl Into<Dir>, end: Lsn) -> Result<()> {
 /// ```
 ///
 /// # Errors
-/// - [`Damaged`] if the control file is missing or both its copies are bad. That cannot be repaired.
+/// - [`Damaged`] if the control file is missing, if both its copies are bad, or if it is from before a feature
+///   that the segments require. That cannot be repaired.
 /// - [`NotFound`], [`Locked`], [`Unsupported`] and [`Io`].
 pub fn repair(dir: impl Into<Dir>) -> Result<Repair> {
     Repair::plan(dir.into())

@@ -9,7 +9,7 @@ use crate::format::control::{Control, LogState};
 use crate::format::history::History;
 use crate::format::record::Epoch;
 use crate::lsn::Lsn;
-use crate::read::{Verdict, judge, records_past_highest, whole_until};
+use crate::read::{Verdict, check_features, judge, records_past_highest, whole_until};
 use crate::store::{self, Listing, Source};
 use crate::vfs::{AlignedBuf, Blocks, OpenMode, SyncKind};
 
@@ -51,10 +51,7 @@ pub fn find_end(
     if let Some(damage) = records_past_highest(source, control, listing)? {
         return Err(damage);
     }
-    if !control.features.required.contains(source.check_tail(control.mark, control.highest)?) {
-        let error = Error::damaged("the control file is older than the segments");
-        return Err(source.files.locate_file(error, control.highest));
-    }
+    check_features(source, control, source.check_tail(control.mark, control.highest)?)?;
     let Some(blocks) = past_cache else { return judge(source, control) };
     for number in layout.segment_of(control.mark).through(control.highest) {
         source.files.sync(&source.files.open(number, OpenMode::WRITE)?, SyncKind::Data)?;

@@ -57,8 +57,13 @@ impl Repair {
         let (mut damage, mut unsound) = (damage_of(log.find_end())?, BTreeSet::new());
         for &number in log.listing.segments.range(control.oldest()..) {
             // A bad file past the highest is no damage, but one of another format stops the repair.
-            let flaw = damage_of(log.source.checked_header(number))?;
-            if let Some(error) = flaw.filter(|_| number <= control.highest) {
+            let header = log.source.checked_header(number);
+            if let Ok(header) = &header
+                && (control.layout.segment_of(control.mark)..=control.highest).contains(&number)
+            {
+                read::check_features(&log.source, &control, header.features.required)?;
+            }
+            if let Some(error) = damage_of(header)?.filter(|_| number <= control.highest) {
                 damage.get_or_insert(error);
                 unsound.insert(number);
             }

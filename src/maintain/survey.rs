@@ -116,9 +116,15 @@ impl Survey {
     fn of_log(dir: &Dir, listing: &Listing) -> Result<Survey> {
         let control = store::read_control(dir)?;
         let source = Source::to_check(dir, control.layout, store::CONTROL)?;
-        let judged = source
-            .check_tail(control.mark, control.highest)
-            .and_then(|_| read::judge(&source, &control));
+        let required = source.check_tail(control.mark, control.highest);
+        // Unless a writer has brought the feature meanwhile.
+        if let Ok(required) = required
+            && let Err(stale) = read::check_features(&source, &control, required)
+            && store::read_control(dir)? == control
+        {
+            return Err(stale);
+        }
+        let judged = required.and_then(|_| read::judge(&source, &control));
         let (verdict, damage) = match judged {
             Ok(verdict) => match read::records_past_highest(&source, &control, listing)? {
                 // The records are damage only if the control file has not changed. Otherwise:

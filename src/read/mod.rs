@@ -24,5 +24,5 @@ pub use scanner::{Scanner, replace};
 pub use seek::boundary_at_or_after;
 pub use shortcut::{MOST_BYTES, Shortcut, Span};
 pub use times::{TimePosition, Times};
-pub use verdict::{Verdict, judge, records_past_highest, whole_until};
+pub use verdict::{Verdict, check_features, judge, records_past_highest, whole_until};
 pub use walk::{Tally, tally, tally_decoding, walk};

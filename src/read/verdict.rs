@@ -16,6 +16,7 @@ use super::walk::walk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Flaw;
 use crate::format::control::{Control, LogState};
+use crate::format::features::Required;
 use crate::format::record::{Epoch, HEADER_BYTES};
 use crate::lsn::Lsn;
 use crate::store::{Listing, Source};
@@ -85,6 +86,17 @@ fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Res
     }
     (verdict.dropped_bytes, verdict.dropped_records) = (found_end.since(verdict.end), records);
     Ok(None)
+}
+
+/// Fails if the control file lacks a feature that its segments require. Their records cannot be judged by
+/// it, so no repair can mend that.
+pub fn check_features(source: &Source, control: &Control, required: Required) -> Result<()> {
+    if control.features.required.contains(required) {
+        return Ok(());
+    }
+    let problem = "the control file is older than the segments, and lacks their features; \
+                   put the right one back, or restore a backup";
+    Err(source.files.locate_file(Error::damaged_with(problem), control.highest))
 }
 
 /// Returns the damage if a file past the highest prepared segment holds records of this epoch or a

@@ -98,6 +98,24 @@ fn what_a_recovery_or_a_truncation_dropped_is_erased_by_the_next_open() {
 }
 
 #[test]
+fn a_control_file_from_before_a_feature_is_refused_by_open_verify_and_repair_alike() {
+    let (dir, wal) = new_log();
+    wal.commit(b"plain").unwrap();
+    drop(wal);
+    let control = dir.path().join("control");
+    let old = std::fs::read(&control).unwrap();
+    let wal = small().compression(pagewal::Compression::Lz4).open(&dir).unwrap();
+    wal.commit(&GONE.repeat(100)).unwrap();
+    drop(wal);
+    std::fs::write(control, old).unwrap();
+    let (before, words) = (Snapshot::of(&dir), ["older than the segments"]);
+    assert_fails(small().open(&dir), ErrorKind::Damaged, &words);
+    assert_fails(pagewal::inspect::verify(&dir), ErrorKind::Damaged, &words);
+    assert_fails(offline::repair(&dir), ErrorKind::Damaged, &words);
+    before.assert_unchanged(&dir);
+}
+
+#[test]
 fn a_mode_that_locks_the_owner_out_or_is_not_in_octal_is_refused() {
     for mode in [0, 0o400, 600, 0o1600] {
         assert_fails(
