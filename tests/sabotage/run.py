@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Shows that the tests can fail: takes each safeguard out of a copy of the tree in turn, and
-demands that the simulation reports a broken promise, or hangs.
+demands that the simulation reports a broken promise. Only without poisoning may it hang.
 
     tests/sabotage/run.py            every removal
     tests/sabotage/run.py dirsync    those whose name contains a word
@@ -33,8 +33,10 @@ STAGES = [
 ]
 # For the removals whose name starts with "streams".
 STREAMS_STAGES = [("streams::", 5_000), ("streams::", 50_000)]
-# In seconds. Without poisoning, for one, a task retries for ever.
-LEAST_PATIENCE = 300
+# Without poisoning a task retries for ever. For any other removal a timeout proves nothing.
+MAY_HANG = "poisoning"
+HANGS = "the simulation hangs"
+LEAST_PATIENCE_SECONDS = 300
 TIMED_OUT = 124
 BROKEN = re.compile(r"^promise \d broken.*", re.MULTILINE)
 
@@ -52,7 +54,7 @@ def sabotaged(removal: Removal) -> str:
 
 
 def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
-    """The first broken promise, if there is one. Any other failure ends the script."""
+    """The first broken promise, or `HANGS`. Any other failure ends the script."""
     for test, crashes in stages:
         settings = {
             "CARGO_TARGET_DIR": str(ROOT / "target" / "sabotage"),
@@ -60,8 +62,9 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
             "PAGEWAL_CRASHES": str(crashes),
             "RUST_BACKTRACE": "0",
         }
+        patience = LEAST_PATIENCE_SECONDS + crashes // 200
         run = subprocess.run(
-            ["timeout", str(LEAST_PATIENCE + crashes // 200), *CARGO_TEST, test],
+            ["timeout", str(patience), *CARGO_TEST, test],
             cwd=tree,
             env=os.environ | settings,
             capture_output=True,
@@ -71,7 +74,7 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
         if broken := BROKEN.search(run.stdout):
             return broken.group()
         if run.returncode == TIMED_OUT:
-            return f"{test} hangs"
+            return HANGS
         if run.returncode != 0:
             sys.exit(f"{run.stderr}{run.stdout}\nthis failure is not a broken promise")
     return None
@@ -95,7 +98,7 @@ def survivors(tree: Path, texts: dict[Removal, str]) -> list[str]:
         broken = simulate(tree, stages_for(removal))
         path.write_bytes(original)
         print(broken[:110] if broken else "SURVIVED", flush=True)
-        if not broken:
+        if not broken or (broken == HANGS and removal.name != MAY_HANG):
             names.append(removal.name)
     return names
 
