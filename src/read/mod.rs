@@ -6,6 +6,8 @@ mod bookmark;
 mod followers;
 mod origin;
 mod outside;
+#[allow(dead_code)]
+mod patch;
 mod reader;
 mod scanner;
 mod seek;
@@ -19,6 +21,8 @@ pub use bookmark::Bookmark;
 pub use followers::Followers;
 pub use origin::{Origin, current_control};
 pub use outside::poll;
+#[allow(unused_imports)]
+pub use patch::{Patch, piece_together};
 pub use reader::{Reader, Record};
 pub use scanner::{Scanner, replace};
 pub use seek::boundary_at_or_after;
