@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -178,24 +179,27 @@ fn likeliest_joints(
     const NOT_ZERO: u64 = 1 << 10;
     let pairs = copies.iter().flat_map(|&a| copies.iter().map(move |&b| (a, b, 0u64)));
     let mut agreements = Vec::from_iter(pairs.filter(|(a, b, _)| a < b));
-    let (mut best, mut has_differed) = (BinaryHeap::new(), false);
+    let (mut best, mut has_differed, mut bonus) = (BinaryHeap::new(), false, 0);
+    let segment = windows[0].source.files.layout.segment_size;
     side_by_side(windows, range, |from, bytes| {
-        for index in 0..bytes[0].len() {
+        for (index, lsn) in (0..bytes[0].len()).map(|index| (index, from.plus(index as u64))) {
+            // One copy's lost sectors or files can end just where another's begin.
+            if lsn.offset_in(SECTOR) == 0 {
+                bonus = bonus.max(if lsn.offset_in(segment) == 0 { 1 << 40 } else { 2 * NOT_ZERO });
+            }
             let mut weight = None;
             for (a, b, agreed) in &mut agreements {
                 match (bytes[*a][index], bytes[*b][index]) {
                     (0, 0) => *agreed += 1,
                     (a, b) if a == b => *agreed += NOT_ZERO,
-                    _ => weight = weight.max(Some(std::mem::take(agreed))),
+                    _ => weight = weight.max(Some(take(agreed))),
                 }
             }
+            let Some(weight) = weight.map(|weight| weight + take(&mut bonus)) else { continue };
             // A joint at the first difference gives nothing that starting in the other copy does not.
-            let Some(weight) = weight.filter(|_| std::mem::replace(&mut has_differed, true)) else {
+            if !replace(&mut has_differed, true) {
                 continue;
-            };
-            // One copy's lost sectors can end just where another's begin.
-            let lsn = from.plus(index as u64);
-            let weight = weight + if lsn.offset_in(SECTOR) == 0 { 2 * NOT_ZERO } else { 0 };
+            }
             let joint = (Reverse(weight), lsn);
             if best.len() < MOST_SPLICES as usize / 2 {
                 best.push(joint);
