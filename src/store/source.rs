@@ -28,7 +28,11 @@ pub struct Source {
     /// The unreadable blocks that salvaging has met, by file and offset.
     unreadable: Mutex<BTreeSet<(SegmentNo, u64)>>,
     cache: Mutex<Cache>,
+    overlay: Option<Overlay>,
 }
+
+/// Changes the whole blocks that have just been read from a position.
+type Overlay = Box<dyn Fn(Lsn, &mut [u8]) -> Result<()> + Send + Sync>;
 
 /// What the files are read for, which decides how a damaged file is treated.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +58,15 @@ struct Cache {
 impl Source {
     pub fn new(files: impl Into<Arc<Segments>>, purpose: Purpose) -> Arc<Source> {
         let (unreadable, cache) = Default::default();
-        Arc::new(Source { files: files.into(), purpose, unreadable, cache })
+        Arc::new(Source { files: files.into(), purpose, unreadable, cache, overlay: None })
+    }
+
+    /// The same files for a salvage, with `overlay` applied to all that [`read`](Self::read) gives.
+    #[allow(dead_code)]
+    pub fn overlaid(&self, overlay: Overlay) -> Arc<Source> {
+        let mut source = Source::new(self.files.clone(), Purpose::Salvage);
+        Arc::get_mut(&mut source).expect("it is new").overlay = Some(overlay);
+        source
     }
 
     /// For checking a log from outside, on the device that holds the file `sample`.
@@ -161,6 +173,7 @@ impl Source {
                 let before = error.offset().map_or(0, |at| at.saturating_sub(offset));
                 error.at(from.plus(before))
             })?;
+            self.overlay.iter().try_for_each(|overlay| overlay(from, piece))?;
             (from, buf) = (from.plus(len), rest);
         }
         Ok(())
