@@ -76,6 +76,7 @@ pub mod inspect;
 mod io_mode;
 mod lsn;
 mod maintain;
+mod mirror;
 #[cfg(all(test, pagewal_loom))]
 mod models;
 pub mod offline;
@@ -108,6 +109,7 @@ pub use in_order::InOrder;
 pub use io_mode::IoMode;
 pub use lsn::Lsn;
 pub use maintain::{FinishedSegment, FinishedSegments};
+pub use mirror::{Half, HalfState, Scrubbed};
 pub use options::Options;
 pub use read::{Bookmark, Reader, Record, TimePosition};
 pub use recovery::Recovery;

@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flush::CommitDelay;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
+use crate::mirror;
 use crate::runtime::Workers;
 use crate::store::DirectIo;
 use crate::sync::{Method, SyncMethod};
@@ -60,6 +61,9 @@ impl Options {
             start_at: Lsn::ZERO,
             stall_after: Duration::from_secs(5),
             workers: None,
+            mirror: None,
+            mirror_timeout: mirror::DEFAULT_TIMEOUT,
+            promote: false,
             layer: Layer::NONE,
         };
         Options { vfs: Arc::new(OsVfs), settings }
@@ -244,6 +248,34 @@ impl Options {
         self
     }
 
+    /// Keeps the log in `dir` too, which belongs on another disk. A commit then waits for both *halves*, and
+    /// the log goes on with one if the other fails, hangs or is damaged. `dir` is on the log's [`Vfs`].
+    ///
+    /// Any log can gain a mirror: `dir` must be empty, and is filled before the open returns. From then on
+    /// the log opens only with this option, or after a [promotion](Self::promote). Each half has threads of
+    /// its own, also with [`workers`](Self::workers). The package's `docs/mirror.md` has the rest.
+    pub fn mirror(mut self, dir: impl AsRef<Path>) -> Options {
+        self.settings.mirror = Some(dir.as_ref().to_owned());
+        self
+    }
+
+    /// How far one half of a mirror may lag the other before the log goes on without it: at least 1 ms,
+    /// 100 ms by default, and never with [`Duration::MAX`]. If both are slow, the log waits.
+    pub fn mirror_timeout(mut self, timeout: Duration) -> Options {
+        self.settings.mirror_timeout = timeout;
+        self
+    }
+
+    /// Says that a half of the mirror which is missing at this open is gone for good, as
+    /// [`offline::promote`](crate::offline::promote) does. Off by default.
+    ///
+    /// Set it for one open, and never always: a disk that is only not mounted yet may have records that the
+    /// other lacks. Without [`mirror`](Self::mirror), the log gives up its mirror.
+    pub fn promote(mut self, promote: bool) -> Options {
+        self.settings.promote = promote;
+        self
+    }
+
     /// The file system to use in place of the real one.
     pub fn vfs(mut self, vfs: impl Vfs) -> Options {
         self.vfs = Arc::new(vfs);
@@ -288,6 +320,8 @@ impl Options {
             format!("`start_at` is {}; use 2^59 or less", self.settings.start_at)
         } else if self.settings.stall_after < Duration::from_millis(1) {
             format!("`stall_after` is {:?}; use 1 ms or more", self.settings.stall_after)
+        } else if self.settings.mirror_timeout < Duration::from_millis(1) {
+            format!("`mirror_timeout` is {:?}; use 1 ms or more", self.settings.mirror_timeout)
         } else {
             self.settings.workers.iter().try_for_each(Workers::check)?;
             self.settings.compression.check()?;

@@ -8,11 +8,12 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, Item, UseTree, Visibility};
 
 /// The top first. Those on one floor may use each other, one way.
-const FLOORS: [&[&str]; 16] = [
+const FLOORS: [&[&str]; 17] = [
     &["streams"],
     &["options", "wal", "io_mode", "in_order", "inspect", "offline"],
     &["maintain"],
     &["engine"],
+    &["mirror"],
     &["append"],
     &["flush"],
     &["space"],

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::health::Health;
 use super::usage::Gauge;
+use crate::mirror::{Half, HalfState, Mirror};
 use crate::progress::Progress;
 use crate::retention::Retention;
 use crate::runtime::report_here;
@@ -35,6 +36,7 @@ pub struct Dashboard {
     progress: Arc<Progress>,
     retention: Arc<Retention>,
     gauge: Arc<Gauge>,
+    mirror: Option<Arc<Mirror>>,
     log: Label,
     /// What was last published. Counters go by differences, so that they go on rising after a reopening.
     last: Mutex<(Stats, BTreeSet<String>)>,
@@ -44,12 +46,12 @@ impl Dashboard {
     pub fn new(
         progress: &Arc<Progress>,
         retention: &Arc<Retention>,
-        gauge: &Arc<Gauge>,
+        (gauge, mirror): (&Arc<Gauge>, Option<Arc<Mirror>>),
         dir: &Path,
     ) -> Dashboard {
         let (progress, retention, gauge) = (progress.clone(), retention.clone(), gauge.clone());
         let log = Label::new("log", dir.to_string_lossy().into_owned());
-        Dashboard { progress, retention, gauge, log, last: Mutex::default() }
+        Dashboard { progress, retention, gauge, mirror, log, last: Mutex::default() }
     }
 
     /// One thread at a time calls this. A recorder that panics harms nothing.
@@ -60,6 +62,10 @@ impl Dashboard {
         report_here(|| {
             self.publish_counts(&before, &stats);
             self.publish_sizes(old_slots);
+            self.mirror
+                .iter()
+                .flat_map(|mirror| mirror.halves())
+                .for_each(|it| self.publish_half(&it));
             for state in STATES {
                 let about = "1 for the state that the log is in";
                 self.set(
@@ -134,6 +140,34 @@ impl Dashboard {
                 label,
                 u8::from(is_lost).into(),
             );
+        }
+    }
+
+    fn publish_half(&self, half: &Half) {
+        let (dir, is) = (half.dir.to_string_lossy(), |state| u8::from(half.state == state).into());
+        for (metric, value) in [
+            (
+                (
+                    "pagewal_half_in_service",
+                    Unit::Count,
+                    "1 for a half that has all that is acknowledged",
+                ),
+                is(HalfState::InService),
+            ),
+            (
+                ("pagewal_half_catching_up", Unit::Count, "1 for a half that is being copied to"),
+                is(HalfState::CatchingUp),
+            ),
+            (
+                (
+                    "pagewal_half_mended_bytes",
+                    Unit::Bytes,
+                    "Taken from the other half since the open",
+                ),
+                half.mended_bytes as f64,
+            ),
+        ] {
+            self.set(metric, Some(("half", &dir)), value);
         }
     }
 

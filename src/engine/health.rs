@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
+use crate::mirror::Mirror;
 use crate::progress::{Fate, Progress};
 use crate::runtime::Watch;
 use crate::space::Space;
@@ -26,6 +27,8 @@ pub enum Health {
     },
     /// The log works, but could not get its next segment, as on a full disk or for want of descriptors.
     /// Appends fail once they need it. It tries again as they come, and at each checkpoint.
+    ///
+    /// Or it works with one half of its mirror. [`Wal::halves`](crate::Wal::halves) tells of each.
     Degraded(Error),
     /// The log is [poisoned](crate::ErrorKind::Poisoned), and must be reopened.
     Failed(Error),
@@ -60,18 +63,19 @@ impl fmt::Display for Health {
 pub struct Pulse {
     progress: Arc<Progress>,
     space: Arc<Space>,
+    mirror: Option<Arc<Mirror>>,
     pub watch: Arc<Watch>,
     pub stall_after: Duration,
 }
 
 impl Pulse {
     pub fn new(
-        (progress, space): (&Arc<Progress>, &Arc<Space>),
+        (progress, space, mirror): (&Arc<Progress>, &Arc<Space>, Option<Arc<Mirror>>),
         watch: &Arc<Watch>,
         stall_after: Duration,
     ) -> Pulse {
         let (progress, space, watch) = (progress.clone(), space.clone(), watch.clone());
-        Pulse { progress, space, watch, stall_after }
+        Pulse { progress, space, mirror, watch, stall_after }
     }
 
     pub fn health(&self) -> Health {
@@ -81,7 +85,10 @@ impl Pulse {
         match (self.progress.check_healthy(), self.watch.oldest()) {
             (Err(failure), _) => Health::Failed(failure),
             (_, Some((call, age))) if age >= self.stall_after => Health::Stalled { call, age },
-            _ => self.space.trouble().map_or(Health::Healthy, Health::Degraded),
+            _ => {
+                let trouble = self.space.trouble().or_else(|| self.mirror.as_ref()?.trouble());
+                trouble.map_or(Health::Healthy, Health::Degraded)
+            }
         }
     }
 }

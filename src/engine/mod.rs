@@ -16,6 +16,7 @@ mod usage;
 
 pub use health::Health;
 pub use lookup::Lookup;
+pub use open::Site;
 pub use settings::{DEFAULT_PAGE_SIZE, Layer, Settings};
-pub use start::{Parts, Site, start};
+pub use start::{Parts, start};
 pub use usage::Usage;

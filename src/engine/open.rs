@@ -12,12 +12,13 @@ use crate::format::control::{Control, LogState};
 use crate::format::features::Required;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
+use crate::mirror::{self, Mirror};
 use crate::read::Times;
 use crate::recovery::{self, Recovery};
 use crate::runtime::Host;
 use crate::space::{Fill, Prepared, Spares, Supply};
 use crate::stats::Counters;
-use crate::store::{CONTROL, Listing, Lock, Purpose, Source, Store};
+use crate::store::{CONTROL, DirectIo, Listing, Lock, Purpose, Source, Store};
 use crate::vfs::Dir;
 
 const LARGE_BLOCK: &str = "the file system's block is larger than the log's page, so padded flushes \
@@ -38,8 +39,44 @@ pub struct Opened {
     pub is_stamped: bool,
 }
 
+/// A log's directory, or both halves of its mirror, once they are locked.
+pub struct Site {
+    pub lock: Lock,
+    pub mirror: Option<Arc<Mirror>>,
+}
+
+impl Site {
+    pub fn take(dir: Dir, settings: &Settings) -> Result<Site> {
+        let Some(other) = &settings.mirror else {
+            let lock = lock(&dir.anchored()?, settings)?;
+            let is_promoted = settings.promote && mirror::is_half(&lock.dir)?;
+            return Ok(Site {
+                lock: if is_promoted { mirror::promote(lock)? } else { lock },
+                mirror: None,
+            });
+        };
+        let dir = dir.creating_with(settings.file_mode);
+        let dirs = mirror::halves_in(dir.clone(), dir.sibling(other))?;
+        let mirror = Mirror::open(mirror::Config {
+            may_create: settings.check_creatable(&dirs[0]),
+            may_gain: Ok(()),
+            dirs,
+            timeout: settings.mirror_timeout,
+            promote: settings.promote,
+            // A padded log is judged by what the device holds.
+            io: match settings.direct_io {
+                DirectIo::Never if !settings.pad_flushes => DirectIo::Never,
+                _ => DirectIo::Auto,
+            },
+            erases: settings.erase_freed,
+        })?;
+        let lock = lock(&mirror.dir(), settings).inspect_err(|_| mirror.close())?;
+        Ok(Site { lock, mirror: Some(mirror) })
+    }
+}
+
 /// Locks the directory, having made it if a log is to be created.
-pub fn lock(dir: &Dir, settings: &Settings) -> Result<Lock> {
+fn lock(dir: &Dir, settings: &Settings) -> Result<Lock> {
     let dir = &dir.clone().creating_with(dir.permissions_of(CONTROL).or(settings.file_mode));
     if !Listing::of(dir)?.has_log(dir)? {
         settings.check_creatable(dir)?;

@@ -1,5 +1,6 @@
 //! The options as the engine takes them, and their checks against a log and its device.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +41,9 @@ pub struct Settings {
     pub start_at: Lsn,
     pub stall_after: Duration,
     pub workers: Option<Workers>,
+    pub mirror: Option<PathBuf>,
+    pub mirror_timeout: Duration,
+    pub promote: bool,
     pub layer: Layer,
 }
 

@@ -10,7 +10,7 @@ use super::dashboard::Dashboard;
 use super::health::Pulse;
 use super::lookup::Lookup;
 use super::monitor::Monitor;
-use super::open::{Opened, lock, open};
+use super::open::{Opened, Site, open};
 use super::settings::Settings;
 use super::upgrade::Upgrade;
 use super::usage::Gauge;
@@ -22,13 +22,14 @@ use crate::flush::{Device, Filler, Flusher, Group, Planner, Writer, headroom};
 use crate::format::features::Required;
 use crate::format::record::HeaderFormat;
 use crate::lsn::Lsn;
+use crate::mirror::{Log, Mirror};
 use crate::progress::{Fate, Progress};
 use crate::recovery::Recovery;
 use crate::retention::Retention;
 use crate::ring::{Drain, Ring};
 use crate::runtime::{Host, Proxy, Task, Threads, Watch, WouldWait, event, report_here};
 use crate::space::{Files, Keeper, Reminder, Remover, Space};
-use crate::store::{Lock, Source};
+use crate::store::Source;
 use crate::vfs::{AlignedBuf, Dir};
 
 /// The parts that the public calls go to. Only [`Wal`](crate::Wal) and a layer over it have this, and it
@@ -47,22 +48,16 @@ pub struct Parts {
     pub reminder: Arc<Reminder>,
     pub proxies: Proxies,
     pub stamper: Option<Stamper>,
-}
-
-/// Where a log is to be opened.
-pub enum Site {
-    Dir(Dir),
-    /// One that is locked already.
-    Locked(Lock),
+    pub mirror: Option<Arc<Mirror>>,
 }
 
 /// Also gives what recovery found, and what is known to weaken a sync here.
-pub fn start(site: Site, settings: &Settings) -> Result<(Parts, Recovery, Option<&'static str>)> {
+pub fn start(
+    site: impl FnOnce() -> Result<Site>,
+    settings: &Settings,
+) -> Result<(Parts, Recovery, Option<&'static str>)> {
     let upgrade = Upgrade::new(settings)?;
-    let mut lock = match site {
-        Site::Dir(dir) => lock(&dir.anchored()?, settings)?,
-        Site::Locked(lock) => lock,
-    };
+    let Site { mut lock, mirror } = site()?;
     let host = Host::new(match (lock.dir.scheduler(), &settings.workers) {
         (own, Some(workers)) if own.can_share_threads() => Arc::new(Threads::on(workers)),
         (own, _) => own,
@@ -156,9 +151,11 @@ pub fn start(site: Site, settings: &Settings) -> Result<(Parts, Recovery, Option
     let lookup = Arc::new(lookup);
     let limit = (settings.max_size < u64::MAX).then_some(capacity);
     let gauge = Arc::new(Gauge::new((&progress, &retention), (&space, &spares), limit));
-    let pulse = Arc::new(Pulse::new((&progress, &space), &watch, settings.stall_after));
+    let pulse =
+        Arc::new(Pulse::new((&progress, &space, mirror.clone()), &watch, settings.stall_after));
     #[cfg(feature = "metrics")]
-    let dashboard = Dashboard::new(&progress, &retention, &gauge, &store.dir.path);
+    let dashboard =
+        Dashboard::new(&progress, &retention, (&gauge, mirror.clone()), &store.dir.path);
     let publish = Box::new(move |_health: &_| {
         #[cfg(feature = "metrics")]
         dashboard.publish(_health);
@@ -176,6 +173,12 @@ pub fn start(site: Site, settings: &Settings) -> Result<(Parts, Recovery, Option
         join.map(|join| closer.add_task(join)).map_err(|cause| Error::io("start a thread", cause))
     };
     let run = || {
+        if let Some(mirror) = &mirror {
+            source.mender.get_or_init(|| mirror.mender());
+            let (progress, retention) = (progress.clone(), Arc::downgrade(&retention));
+            let log = Log::Running { progress, retention, watch, block: segments.block };
+            mirror.serve(log, layout)?;
+        }
         start("pagewal-writer", Box::new(background))?;
         start("pagewal-keeper", Box::new(keeper))?;
         if needs_fresh_segment {
@@ -206,6 +209,7 @@ pub fn start(site: Site, settings: &Settings) -> Result<(Parts, Recovery, Option
             reminder,
             proxies,
             stamper,
+            mirror,
         },
         recovery,
         caveat,

@@ -36,6 +36,7 @@ impl<'a> Upgrade<'a> {
             | times
             | sealing
             | self.settings.layer.required
+            | self.settings.mirror.as_ref().map_or(Required::NONE, |_| Required::MIRROR)
     }
 
     /// Gives a new log its features.
@@ -58,8 +59,13 @@ impl<'a> Upgrade<'a> {
         self.entry(control, plain_until, start).map(|entry| KeyTable::new(plain_until, entry))
     }
 
-    /// Fails unless the log is opened by the layer that made it.
+    /// Fails unless the log is opened by the layer that made it, and with its mirror.
     pub fn check_layer(&self, control: &Control) -> Result<()> {
+        if control.features.required.contains(Required::MIRROR) && self.settings.mirror.is_none() {
+            let message = "this is one half of a mirror; open it with `Options::mirror`, or promote it \
+                           to give up the other";
+            return Err(Error::new(ErrorKind::InvalidOptions, message));
+        }
         let has_streams = |required: Required| required.contains(Required::STREAMS);
         let message = match (has_streams(control.features.required), has_streams(self.required())) {
             (true, false) => {

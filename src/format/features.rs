@@ -24,14 +24,16 @@ impl Required {
     pub const TIMES: Required = Required(1 | 1 << 4);
     pub const STREAMS: Required = Required(1 | 1 << 5);
     pub const SLOT_LIMITS: Required = Required(1 | 1 << 6);
+    pub const MIRROR: Required = Required(1 | 1 << 7);
 
-    const NAMES: [(Required, &str); 6] = [
+    const NAMES: [(Required, &str); 7] = [
         (Required::LZ4, "lz4"),
         (Required::ZSTD, "zstd"),
         (Required::ENCRYPTION, "encryption"),
         (Required::TIMES, "times"),
         (Required::STREAMS, "streams"),
         (Required::SLOT_LIMITS, "slot_limits"),
+        (Required::MIRROR, "mirror"),
     ];
 
     #[inline]
@@ -46,9 +48,14 @@ impl Required {
 
     /// Without what concerns only the control file, and so may come at any time.
     pub fn for_records(self) -> Required {
-        match self {
-            Required::SLOT_LIMITS => Required::NONE,
-            _ => Required(self.0 & !(Required::SLOT_LIMITS.0 ^ Required::VERSION_2.0)),
+        self.without(Required::SLOT_LIMITS | Required::MIRROR)
+    }
+
+    /// Version 1, if that leaves nothing to need version 2 for.
+    fn without(self, other: Required) -> Required {
+        match Required(self.0 & !(other.0 ^ Required::VERSION_2.0)) {
+            Required::VERSION_2 if self != Required::VERSION_2 => Required::NONE,
+            rest => rest,
         }
     }
 
@@ -68,7 +75,6 @@ impl Required {
         let what = match (self.0 & !known).trailing_zeros() {
             _ if !self.contains(Required::VERSION_2) => "without the feature that it always has",
             u64::BITS => return Ok(self),
-            7 => "with a mirror",
             _ => "with a later feature",
         };
         Err(Flaw::Unknown(Novelty::InVersion2(what)))
@@ -129,18 +135,25 @@ impl Features {
     pub fn for_segment(&self) -> Features {
         let mut own = Features { note_seal: None, latest_time: 0, ..self.clone() };
         own.unknown.retain(|tag, _| tag & NOT_INTO_SEGMENTS == 0);
-        own.leave_out_slot_limits()
+        own.for_records()
     }
 
     pub fn has_slot_limits(&self) -> bool {
         self.required.contains(Required::SLOT_LIMITS)
     }
 
-    fn leave_out_slot_limits(mut self) -> Features {
-        let needs_words = self.optional != 0 || !self.unknown.is_empty();
-        let least = if needs_words { Required::VERSION_2 } else { Required::NONE };
-        self.required = self.required.for_records() | least;
+    fn for_records(mut self) -> Features {
+        self.required = self.required.for_records() | self.least();
         self
+    }
+
+    pub fn leave_out_mirror(&mut self) {
+        self.required = self.required.without(Required::MIRROR) | self.least();
+    }
+
+    fn least(&self) -> Required {
+        let needs_words = self.optional != 0 || !self.unknown.is_empty();
+        if needs_words { Required::VERSION_2 } else { Required::NONE }
     }
 
     /// The header of an archived copy of the segment that holds `range`, and that has `own` in its
@@ -152,7 +165,7 @@ impl Features {
             required.0 &= !(Required::ENCRYPTION.0 ^ Required::VERSION_2.0);
         }
         let copy = Features { required, optional: optional | own.optional, keys, ..own };
-        let mut copy = copy.leave_out_slot_limits();
+        let mut copy = copy.for_records();
         if !copy.fit() {
             copy.unknown.clear();
         }

@@ -5,6 +5,7 @@
 pub mod control;
 pub mod crc;
 pub mod features;
+pub mod half;
 pub mod history;
 pub mod keys;
 pub mod record;

@@ -24,7 +24,7 @@ pub use outside::poll;
 #[allow(unused_imports)]
 pub use patch::{Patch, piece_together};
 pub use reader::{Reader, Record};
-pub use scanner::{Scanner, replace};
+pub use scanner::{Scanner, Stop, replace};
 pub use seek::boundary_at_or_after;
 pub use shortcut::{MOST_BYTES, Shortcut, Span};
 pub use times::{TimePosition, Times};

@@ -140,9 +140,47 @@ impl Scanner {
         self.window.clear();
     }
 
+    /// Does `read`, and once more if it fails and the log has another copy of the record here.
+    #[inline(always)]
+    fn mending<T>(
+        &mut self,
+        mut read: impl FnMut(&mut Self) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let mut is_first = true;
+        loop {
+            match read(self) {
+                Err(stop) if is_first && !matches!(stop, Stop::Flaw(OVERRUN)) && self.mend() => {}
+                outcome => return outcome,
+            }
+            is_first = false;
+        }
+    }
+
+    /// Tells whether it is worth reading here again.
+    #[cold]
+    fn mend(&mut self) -> bool {
+        let Some(mender) = self.source().mender.get().cloned() else { return false };
+        if !self.window.may_block {
+            self.window.would_block = true;
+            return false;
+        }
+        mender.mend(self.position);
+        self.forget();
+        true
+    }
+
     /// The header here, if its record ends by `limit`.
     #[inline(always)]
     pub fn peek(&mut self, limit: Lsn) -> Result<Header, Stop> {
+        self.mending(
+            #[inline(always)]
+            |this| this.guess(limit),
+        )
+    }
+
+    /// The same where there may be no record.
+    #[inline(always)]
+    fn guess(&mut self, limit: Lsn) -> Result<Header, Stop> {
         let payload_start = self.position.plus(HEADER_BYTES);
         if payload_start > limit {
             return Err(OVERRUN.into());
@@ -159,6 +197,10 @@ impl Scanner {
     /// Whether the bytes here can be read, and are neither a valid header nor one byte away from
     /// one. This tells other content from a header that is slightly damaged.
     pub fn finds_no_header(&mut self, limit: Lsn) -> bool {
+        self.is_far_from_a_header(limit) && (!self.mend() || self.is_far_from_a_header(limit))
+    }
+
+    fn is_far_from_a_header(&mut self, limit: Lsn) -> bool {
         let (at, format) = (self.position, self.format);
         let Ok(bytes) = self.window.get(at, at.plus(HEADER_BYTES), limit) else { return false };
         let found = *bytes.first_chunk().expect("just read");
@@ -173,9 +215,14 @@ impl Scanner {
     /// Reads and checks the payload of the record just peeked at, for [`payload`](Self::payload).
     #[inline(always)]
     pub fn load(&mut self, header: &Header, limit: Lsn) -> Result<(), Stop> {
-        let bytes = self.window.get(header.payload_start(), header.end(), limit)?;
-        let crc = crc::of(&bytes[..header.len as usize]);
-        self.pass(header, crc)
+        self.mending(
+            #[inline(always)]
+            |this| {
+                let bytes = this.window.get(header.payload_start(), header.end(), limit)?;
+                let crc = crc::of(&bytes[..header.len as usize]);
+                this.pass(header, crc)
+            },
+        )
     }
 
     #[inline]
@@ -204,7 +251,10 @@ impl Scanner {
         // Piece by piece, so that the window holds no second copy.
         let mut payload = if data.is_empty() { std::mem::take(data) } else { Vec::new() };
         payload.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len))?;
-        self.check_pieces(header, header.end(), |piece| payload.extend_from_slice(piece))?;
+        self.mending(|this| {
+            payload.clear();
+            this.check_pieces(header, header.end(), |piece| payload.extend_from_slice(piece))
+        })?;
         *data = payload;
         Ok(())
     }
@@ -212,7 +262,7 @@ impl Scanner {
     /// Checks the payload of the record just peeked at, in constant memory.
     #[inline]
     pub fn check(&mut self, header: &Header, limit: Lsn) -> Result<(), Stop> {
-        self.check_pieces(header, limit, |_| {})
+        self.mending(|this| this.check_pieces(header, limit, |_| {}))
     }
 
     #[inline]
@@ -247,7 +297,7 @@ impl Scanner {
     pub fn skip(&mut self, limit: Lsn) -> Result<(Header, u64), Stop> {
         let header = self.peek(limit)?;
         if header.tag.is_frame() {
-            return self.skip_frame(&header, limit).map(|size| (header, size));
+            return self.mending(|this| this.skip_frame(&header, limit)).map(|size| (header, size));
         }
         self.check(&header, limit)?;
         Ok((header, if header.tag.is_data() { header.len.into() } else { 0 }))
@@ -287,7 +337,7 @@ impl Scanner {
                 continue;
             };
             self.position = self.position.plus(found as u64);
-            match self.peek(limit) {
+            match self.guess(limit) {
                 Ok(header) => return Ok(Some(header)),
                 Err(Stop::Flaw(_)) => self.position = self.position.plus(1),
                 Err(Stop::Failed(error)) => return Err(error),
@@ -355,16 +405,7 @@ impl Scanner {
     /// told from a damaged header, so both are reported as `InvalidLsn`.
     /// For a record within a frame, it goes back to that frame. `kept` is what can be read.
     pub fn peek_claimed(&mut self, kept: Range<Lsn>) -> Result<Header> {
-        let (lsn, limit) = (self.position, kept.end);
-        let mut peeked = self.peek(limit);
-        if matches!(peeked, Err(Stop::Flaw(Flaw::Invalid(_)))) && self.epoch.required.has_frames() {
-            let start = lsn.minus(MAX_FRAME_RECORDS as u64 - 1).max(kept.start).min(lsn);
-            let bytes = self.window.get(start, lsn.plus(HEADER_BYTES).min(limit), limit)?;
-            if let Some(frame) = self.format.frame_around(lsn, (start, bytes)) {
-                self.position = frame.lsn;
-                peeked = self.peek(limit).inspect_err(|_| self.position = lsn);
-            }
-        }
+        let peeked = self.mending(|this| this.peek_around(&kept));
         peeked.map_err(|stop| match stop {
             Stop::Flaw(Flaw::Invalid(_)) => {
                 let message = "no record starts here; pass an LSN that this log gave, or verify the log if you did";
@@ -372,6 +413,20 @@ impl Scanner {
             }
             stop => self.damage(stop),
         })
+    }
+
+    fn peek_around(&mut self, kept: &Range<Lsn>) -> Result<Header, Stop> {
+        let (lsn, limit) = (self.position, kept.end);
+        let mut peeked = self.guess(limit);
+        if matches!(peeked, Err(Stop::Flaw(Flaw::Invalid(_)))) && self.epoch.required.has_frames() {
+            let start = lsn.minus(MAX_FRAME_RECORDS as u64 - 1).max(kept.start).min(lsn);
+            let bytes = self.window.get(start, lsn.plus(HEADER_BYTES).min(limit), limit)?;
+            if let Some(frame) = self.format.frame_around(lsn, (start, bytes)) {
+                self.position = frame.lsn;
+                peeked = self.guess(limit).inspect_err(|_| self.position = lsn);
+            }
+        }
+        peeked
     }
 }
 

@@ -22,14 +22,21 @@ const GRACE: Duration = Duration::from_millis(500);
 
 type Job = Box<dyn FnOnce() + Send>;
 pub type WouldWait = Arc<dyn Fn() -> bool + Send + Sync>;
-type Start = fn(&dyn Scheduler, Box<dyn Task>) -> io::Result<Join>;
+
+/// Starts the task, whenever a job finds none.
+pub trait Start:
+    Fn(&dyn Scheduler, Box<dyn Task>) -> io::Result<Join> + Send + Sync + 'static
+{
+}
+
+impl<F: Fn(&dyn Scheduler, Box<dyn Task>) -> io::Result<Join> + Send + Sync + 'static> Start for F {}
 
 #[derive(Clone)]
 pub struct Errands(Arc<Shared>);
 
 struct Shared {
     scheduler: Arc<dyn Scheduler>,
-    start: Start,
+    start: Box<dyn Start>,
     /// For jobs that use the log: whether one would have to wait for someone else.
     #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a simulation asks"))]
     would_wait: Option<WouldWait>,
@@ -61,19 +68,18 @@ pub fn survive(work: impl FnOnce()) {
 }
 
 impl Errands {
-    /// `start` starts the task, whenever a job finds none.
-    pub fn new(scheduler: &Arc<dyn Scheduler>, start: Start) -> Errands {
+    pub fn new(scheduler: &Arc<dyn Scheduler>, start: impl Start) -> Errands {
         Errands::that_may_wait(scheduler, start, None)
     }
 
     pub fn that_may_wait(
         scheduler: &Arc<dyn Scheduler>,
-        start: Start,
+        start: impl Start,
         would_wait: Option<WouldWait>,
     ) -> Errands {
         Errands(Arc::new(Shared {
             scheduler: scheduler.clone(),
-            start,
+            start: Box::new(start),
             would_wait,
             queue: Mutex::default(),
             pending: AtomicUsize::new(0),

@@ -1,6 +1,7 @@
 //! What the log asks of whoever runs it: a clock, randomness, tasks and sleep.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -36,6 +37,12 @@ pub trait Scheduler: Send + Sync {
     /// The same for a task that only tells others what has happened. A scheduler that replays runs
     /// from a seed refuses it, so that a run is the same whether or not anyone listens.
     fn start_observer(&self, name: &str, task: Box<dyn Task>) -> io::Result<Join> {
+        self.start(name, task)
+    }
+
+    /// The same for a task that makes calls to the disk of `dir` on behalf of others, and never waits for
+    /// anything else. A simulation holds it back while that disk stalls.
+    fn start_for(&self, _dir: &Path, name: &str, task: Box<dyn Task>) -> io::Result<Join> {
         self.start(name, task)
     }
 

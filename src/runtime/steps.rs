@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -26,6 +27,8 @@ pub struct Steps {
     agenda: Mutex<Agenda>,
 }
 
+type Stalls = BTreeMap<PathBuf, Moment>;
+
 struct Agenda {
     now: Moment,
     /// When the clock was last set, and to what.
@@ -33,6 +36,8 @@ struct Agenda {
     rng: Rng,
     started: u64,
     tasks: BTreeMap<u64, Entry>,
+    /// Until when each directory's disk stalls.
+    stalls: Stalls,
 }
 
 struct Entry {
@@ -41,6 +46,8 @@ struct Entry {
     bell: Arc<Event>,
     ticket: Ticket,
     wake_at: Option<Moment>,
+    /// Where it makes calls for others. Nothing else runs within its step, since that could wait for it.
+    dir: Option<PathBuf>,
 }
 
 impl Agenda {
@@ -57,8 +64,19 @@ impl Entry {
             .is_some_and(|task| !(task.would_wait() || is_nested && task.needs_others()))
     }
 
-    fn is_due(&self, now: Moment) -> bool {
-        self.bell.ticket() != self.ticket || self.wake_at.is_some_and(|at| at <= now)
+    fn due(&self, stalls: &Stalls) -> Option<Moment> {
+        let due = if self.bell.ticket() == self.ticket { self.wake_at? } else { Moment::ZERO };
+        Some(due.max(self.stalled_until(stalls)))
+    }
+
+    fn stalled_until(&self, stalls: &Stalls) -> Moment {
+        let is_on = |disk: &PathBuf| self.dir.as_ref().is_some_and(|dir| dir.starts_with(disk));
+        stalls
+            .iter()
+            .filter(|(disk, _)| is_on(disk))
+            .map(|(_, &until)| until)
+            .max()
+            .unwrap_or_default()
     }
 }
 
@@ -66,12 +84,23 @@ impl Steps {
     pub fn new(seed: u64) -> Arc<Steps> {
         let (rng, tasks) = (Rng::with_seed(seed), BTreeMap::new());
         let clock = (Moment::ZERO, SystemTime::UNIX_EPOCH + FIRST_TIME_OF_DAY);
-        let agenda = Mutex::new(Agenda { now: Moment::ZERO, clock, rng, started: 0, tasks });
+        let (now, stalls) = (Moment::ZERO, Stalls::new());
+        let agenda = Mutex::new(Agenda { now, clock, rng, started: 0, tasks, stalls });
         Arc::new_cyclic(|this| Steps { this: this.clone(), agenda })
     }
 
     pub fn tick(&self, time: Duration) {
         self.agenda.lock().now += time;
+    }
+
+    pub fn stall(&self, dir: PathBuf, until: Moment) {
+        self.agenda.lock().stalls.insert(dir, until);
+    }
+
+    /// Ends every stall, and lets the tasks that make calls for others do what is due.
+    pub fn finish_calls(&self) {
+        self.agenda.lock().stalls.clear();
+        while self.step_one(|entry| entry.dir.is_some()) {}
     }
 
     pub fn set_time_of_day(&self, time: SystemTime) {
@@ -81,13 +110,21 @@ impl Steps {
 
     /// Steps one task that is due, chosen at random. Tells whether there was one.
     pub fn step(&self) -> bool {
+        self.step_one(|_| true)
+    }
+
+    fn step_one(&self, is_chosen: impl Fn(&Entry) -> bool) -> bool {
         let mut agenda = self.agenda.lock();
+        if agenda.tasks.values().any(|entry| entry.task.is_none() && entry.dir.is_some()) {
+            return false;
+        }
         let is_nested = agenda.is_stepping();
-        let Agenda { now, rng, tasks, .. } = &mut *agenda;
+        let Agenda { now, rng, tasks, stalls, .. } = &mut *agenda;
         let now = *now;
         let due: Vec<_> = tasks
             .iter_mut()
-            .filter(|(_, entry)| entry.is_due(now) && entry.is_free(is_nested))
+            .filter(|(_, entry)| entry.due(stalls).is_some_and(|due| due <= now))
+            .filter(|(_, entry)| is_chosen(entry) && entry.is_free(is_nested))
             .collect();
         let Some((&id, entry)) = rng.choice(due) else { return false };
         entry.ticket = entry.bell.ticket();
@@ -121,9 +158,26 @@ impl Steps {
             }
             let is_nested = agenda.is_stepping();
             let free = agenda.tasks.values().filter(|entry| entry.is_free(is_nested));
-            let timers = free.filter_map(|entry| entry.wake_at);
+            let timers = free.filter_map(|entry| entry.due(&agenda.stalls));
             agenda.now = timers.fold(deadline, Moment::min).max(agenda.now);
         }
+    }
+
+    fn add(&self, task: Box<dyn Task>, dir: Option<PathBuf>) -> Join {
+        let (bell, mut agenda) = (task.bell(), self.agenda.lock());
+        let (ticket, wake_at, id) = (bell.ticket(), Some(Moment::ZERO), agenda.started);
+        agenda.started += 1;
+        agenda.tasks.insert(id, Entry { task: Some(task), bell, ticket, wake_at, dir });
+        let this = self.this.upgrade().expect("in use");
+        // The join does not wait for a task that is in the middle of a step: that step is further
+        // up this same stack, and cannot finish until the join returns. Nor does it for one that only
+        // a stall keeps from ending, since on a thread that would make no call.
+        Box::new(move || {
+            this.run_until(|| {
+                let Agenda { now, tasks, stalls, .. } = &*this.agenda.lock();
+                tasks.get(&id).is_none_or(|it| it.task.is_none() || it.stalled_until(stalls) > *now)
+            });
+        })
     }
 
     fn run_until(&self, done: impl Fn() -> bool) {
@@ -147,18 +201,11 @@ impl Scheduler for Steps {
     }
 
     fn start(&self, _name: &str, task: Box<dyn Task>) -> io::Result<Join> {
-        let (bell, mut agenda) = (task.bell(), self.agenda.lock());
-        let (ticket, wake_at, id) = (bell.ticket(), Some(Moment::ZERO), agenda.started);
-        agenda.started += 1;
-        agenda.tasks.insert(id, Entry { task: Some(task), bell, ticket, wake_at });
-        let this = self.this.upgrade().expect("in use");
-        // The join does not wait for a task that is in the middle of a step: that step is further
-        // up this same stack, and cannot finish until the join returns.
-        Ok(Box::new(move || {
-            this.run_until(|| {
-                this.agenda.lock().tasks.get(&id).is_none_or(|entry| entry.task.is_none())
-            });
-        }))
+        Ok(self.add(task, None))
+    }
+
+    fn start_for(&self, dir: &Path, _name: &str, task: Box<dyn Task>) -> io::Result<Join> {
+        Ok(self.add(task, Some(dir.to_owned())))
     }
 
     fn start_observer(&self, _name: &str, _task: Box<dyn Task>) -> io::Result<Join> {

@@ -35,6 +35,12 @@ pub fn erase_from(files: &Segments, mut handle: Handle, from: Lsn) -> Result<()>
     }
 }
 
+/// Both of these, for what the segment holds from `from` on.
+pub fn erase_past(files: &Segments, number: SegmentNo, from: Lsn) -> Result<()> {
+    let erase = |handle| erase_from(files, handle, from.max(files.layout.start_of(number)));
+    open_to_erase(files, number)?.map_or(Ok(()), erase)
+}
+
 fn overwrite(files: &Segments, handle: &mut Handle, from: Lsn) -> Result<()> {
     let block = files.block;
     let size = files.size(handle)?.min(files.layout.file_size()).next_multiple_of(block);

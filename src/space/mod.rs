@@ -13,6 +13,7 @@ mod supply;
 mod thrift;
 
 pub use demand::{Request, Space};
+pub use erase::erase_past;
 pub use files::{Files, Segment};
 pub use keeper::Keeper;
 pub use reminder::Reminder;

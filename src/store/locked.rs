@@ -133,17 +133,18 @@ impl Store {
     /// Puts a new control file with the same state in the place of `file`, durably.
     fn replace(&self, file: &mut Result<ControlFile>) -> Result<(), UpdateError> {
         let drafted = self.dir.remove(DRAFT).and_then(|()| {
-            control_file::write_draft(&self.dir, DRAFT, &self.control())
+            control_file::write_draft(&self.dir, DRAFT, &*self.control())
                 .inspect_err(|_| _ = self.dir.remove(DRAFT))
         });
         drafted.map_err(UpdateError::Refused)?;
         // Closed first, since nothing is renamed onto an open file.
         (*self.file_id.lock(), *file) = (None, Err(Error::closed()));
         let renamed = self.dir.rename(DRAFT, CONTROL).and_then(|()| self.dir.sync());
-        let (new, _) = renamed.and_then(|()| ControlFile::open(&self.dir)).map_err(|error| {
-            *file = Err(error.clone().into_poison());
-            UpdateError::Failed(error)
-        })?;
+        let (new, _) =
+            renamed.and_then(|()| ControlFile::<Control>::open(&self.dir)).map_err(|error| {
+                *file = Err(error.clone().into_poison());
+                UpdateError::Failed(error)
+            })?;
         (*self.file_id.lock(), *file) = (new.id(), Ok(new));
         Ok(())
     }

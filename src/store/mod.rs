@@ -14,12 +14,15 @@ mod segments;
 mod source;
 mod unreadable;
 
-pub use control_file::{NAME as CONTROL, UNFINISHED_COPY, read_control, unreadable_copy};
+pub use control_file::{
+    ControlFile, HALF, NAME as CONTROL, UNFINISHED_COPY, read_control, read_kept, replace_kept,
+    unreadable_copy,
+};
 pub use copy::{Draft, replace_linked};
 pub use listing::{Listing, no_log};
 pub use lock::{LOCK, Lock};
 pub use locked::{Store, UpdateError};
 pub use positions::{Checkpoint, Slot, no_slot, remove_slot};
 pub use requests::Request;
-pub use segments::{DirectIo, Handle, Segments, read_header};
-pub use source::{Purpose, Source};
+pub use segments::{DirectIo, Handle, Segments, is_refusal, read_header};
+pub use source::{Mender, Purpose, Source};

@@ -1,4 +1,4 @@
-//! How another process asks the writer to remove a slot: with an empty file that is named after it.
+//! How another process asks the writer to remove a slot, or to promote a half: with an empty file.
 //!
 //! So only someone who may write the directory can ask, and only the writer changes the control file. It
 //! deletes the request once the slot is durably gone. An open deletes all that it can, and one that stays is
@@ -22,6 +22,11 @@ impl<'a> Request<'a> {
         Request { dir, file: PREFIX.to_owned() + &String::from_iter(digits) }
     }
 
+    /// That a half which has gone on alone be promoted.
+    pub fn to_promote(dir: &'a Dir) -> Request<'a> {
+        Request { dir, file: "promote".to_owned() }
+    }
+
     /// The name, if it is that of a request.
     pub(super) fn parse(name: &OsStr) -> Option<String> {
         let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -33,7 +38,7 @@ impl<'a> Request<'a> {
     pub fn alone<T>(&self, ask: impl FnOnce() -> Result<T>) -> Result<T> {
         let name = self.file.clone() + ".lock";
         let lock =
-            self.dir.lock_or(Some(&name), "someone is asking to remove that slot already")?;
+            self.dir.lock_or(Some(&name), "someone is asking the writer for that already")?;
         let outcome = ask();
         drop(lock);
         // One that stays does no harm.

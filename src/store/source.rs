@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -29,6 +29,13 @@ pub struct Source {
     unreadable: Mutex<BTreeSet<(SegmentNo, u64)>>,
     cache: Mutex<Cache>,
     overlay: Option<Overlay>,
+    pub mender: OnceLock<Arc<dyn Mender>>,
+}
+
+/// Who has another copy of an open log.
+pub trait Mender: Send + Sync {
+    /// Sees that the record at `lsn` reads back sound, if a sound copy can be had.
+    fn mend(self: Arc<Self>, lsn: Lsn);
 }
 
 /// Changes the whole blocks that have just been read from a position.
@@ -57,8 +64,8 @@ struct Cache {
 
 impl Source {
     pub fn new(files: impl Into<Arc<Segments>>, purpose: Purpose) -> Arc<Source> {
-        let (unreadable, cache) = Default::default();
-        Arc::new(Source { files: files.into(), purpose, unreadable, cache, overlay: None })
+        let (unreadable, cache, mender) = Default::default();
+        Arc::new(Source { files: files.into(), purpose, unreadable, cache, overlay: None, mender })
     }
 
     /// The same files for a salvage, with `overlay` applied to all that [`read`](Self::read) gives.

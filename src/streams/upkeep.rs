@@ -11,6 +11,7 @@ use crate::format::history::History;
 use crate::io_mode::IoMode;
 use crate::lsn::Lsn;
 use crate::maintain::FinishedSegments;
+use crate::mirror::{Half, Scrubbed};
 use crate::read::TimePosition;
 use crate::recovery::Recovery;
 use crate::stats::Stats;
@@ -173,6 +174,27 @@ impl Streams {
     /// Where its disk space goes. See [`Wal::usage`].
     pub fn usage(&self) -> Usage {
         self.wal.usage()
+    }
+
+    /// The halves of its mirror. See [`Wal::halves`].
+    pub fn halves(&self) -> Vec<Half> {
+        self.wal.halves()
+    }
+
+    /// Mends each half of its mirror from the other.
+    ///
+    /// # Errors
+    /// Those of [`Wal::scrub`].
+    pub fn scrub(&self) -> Result<Scrubbed> {
+        self.wal.scrub()
+    }
+
+    /// Lets an empty directory replace the half that is out of service.
+    ///
+    /// # Errors
+    /// Those of [`Wal::promote`].
+    pub fn promote(&self) -> Result<()> {
+        self.wal.promote()
     }
 
     /// Flushes, ends the background threads and unlocks the directory.

@@ -65,6 +65,10 @@ impl Dir {
         Dir { permissions: permissions.map_or(self.permissions, |bits| bits | 0o600), ..self }
     }
 
+    pub(crate) fn creating_like(self, other: &Dir) -> Dir {
+        Dir { permissions: other.permissions, ..self }
+    }
+
     /// Those of the file `name`, if it has any.
     pub(crate) fn permissions_of(&self, name: &str) -> Option<u32> {
         self.identify(name)?.permissions

@@ -256,4 +256,16 @@ impl Blocks {
             syncs_beside_writes: true,
         }
     }
+
+    /// Those that suit two devices which are written alike.
+    pub(crate) fn common(self, other: Blocks) -> Blocks {
+        let larger = if other.physical > self.physical { other } else { self };
+        Blocks {
+            direct: self.direct.zip(other.direct).map(|(own, other)| own.max(other)),
+            direct_reads_device: self.direct_reads_device && other.direct_reads_device,
+            caveat: self.caveat.or(other.caveat),
+            syncs_beside_writes: self.syncs_beside_writes && other.syncs_beside_writes,
+            ..larger
+        }
+    }
 }

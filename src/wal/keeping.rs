@@ -8,7 +8,7 @@ use crate::append::Stamper;
 use crate::engine::Parts;
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments};
 use crate::store::{Checkpoint, Slot};
@@ -182,6 +182,13 @@ impl Wal {
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Lsn> {
         let Parts { lookup, flusher, retention, stamper, .. } = self.parts()?;
         stamper.iter().for_each(Stamper::stamp_durably);
-        maintain::back_up_open_log((lookup, flusher, retention), dir.as_ref())
+        let back_up = || maintain::back_up_open_log((lookup, flusher, retention), dir.as_ref());
+        // It copies what one half of a mirror holds.
+        back_up().or_else(|error| {
+            match error.kind() == ErrorKind::Damaged && self.scrub().is_ok() {
+                true => back_up(),
+                false => Err(error),
+            }
+        })
     }
 }

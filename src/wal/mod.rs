@@ -1,6 +1,7 @@
 //! The public face of an open log: here opening, appending, flushing and closing.
 
 mod keeping;
+mod mirroring;
 mod reading;
 mod watching;
 
@@ -47,14 +48,17 @@ impl Options {
     /// - [`NotFound`] if there is no log and none may be created.
     /// - [`InvalidOptions`] for keys to a plain log, and [`Io`] if their source fails.
     /// - [`Full`] for a 33rd key while the log still holds records of 32.
+    /// - With a [`mirror`](Self::mirror): [`NotFound`], or the error of reading it, for a half that is missing
+    ///   and may be ahead; [`Damaged`] for two that have each gone on alone; and [`AlreadyExists`] for a
+    ///   directory that holds another log. Without one, [`InvalidOptions`] for a half.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
         let (dir, settings) = self.resolve(dir.as_ref())?;
-        Wal::start(Site::Dir(dir), settings.clone())
+        Wal::start(|| Site::take(dir, settings), settings.clone())
     }
 }
 
 impl Wal {
-    fn start(site: Site, settings: Settings) -> Result<Wal> {
+    fn start(site: impl FnOnce() -> Result<Site>, settings: Settings) -> Result<Wal> {
         let (parts, recovery, caveat) = engine::start(site, &settings)?;
         Ok(Wal { process: parts.progress.host.process, parts, recovery, settings, caveat })
     }
@@ -257,12 +261,19 @@ impl Wal {
     /// After those of [`close`](Self::close) and [`Options::open`] the log is closed and unlocked. Open it,
     /// and its [`history`](Self::history) tells whether it was cut.
     pub fn truncate(&self, end: Lsn) -> Result<Wal> {
-        let Parts { retention, lookup, closer, .. } = self.parts()?;
+        let Parts { retention, lookup, closer, mirror, .. } = self.parts()?;
         // So that no checkpoint frees the segment of `end` between the check and the cut.
         let _hold = retention.hold();
+        if let Some(mirror) = mirror {
+            lookup.scanner_at(end, true)?;
+            self.parts.flusher.flush_now(end)?;
+            mirror.prepare_cut(end);
+        }
         lookup.check_cut(end)?;
         let settings = Settings { expect_at_least: end, ..self.settings.clone() };
-        Wal::start(Site::Locked(closer.cut(end)?), settings)
+        let site = Site { lock: closer.cut(end)?, mirror: mirror.clone() };
+        mirror.iter().for_each(|mirror| mirror.settle());
+        Wal::start(|| Ok(site), settings)
     }
 
     /// Flushes, wakes every waiter, ends the background threads and unlocks the directory.

@@ -46,6 +46,7 @@ impl SimDisk {
         drop(state);
 
         let fault = hook.and_then(|hook| hook(&Call { op, path })).or(injected);
+        self.sit_out_stalls(path);
         if let Some(steps) = &self.steps {
             steps.tick(CALL_TIME);
             if overlaps {

@@ -40,10 +40,13 @@ use std::{fmt, io};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use crate::runtime::{Scheduler, Steps};
+use crate::runtime::{Scheduler, Steps, Threads};
 use crate::vfs::{OpenMode, SyncKind};
 use inode::SECTOR;
 use tree::{Tree, normal};
+
+/// How often a thread that hangs looks whether it still has to.
+const NAP: Duration = Duration::from_millis(1);
 
 /// A simulated disk. Clones share it.
 #[derive(Clone)]
@@ -74,6 +77,9 @@ struct Machine {
     garbling: bool,
     stale_pages: bool,
     overlap: f64,
+    /// Until when the calls within each directory hang, by `clock`.
+    stalls: BTreeMap<PathBuf, Duration>,
+    clock: Arc<dyn Scheduler>,
 }
 
 /// Something that goes wrong with one call. A fault that does not fit its call has no effect.
@@ -145,7 +151,9 @@ impl SimDisk {
     ///
     /// A call that can never return panics instead.
     pub fn new(seed: u64) -> SimDisk {
-        SimDisk { steps: Some(Steps::new(!seed)), ..SimDisk::with_threads(seed) }
+        let (steps, disk) = (Steps::new(!seed), SimDisk::with_threads(seed));
+        disk.state.lock().clock = steps.clone();
+        SimDisk { steps: Some(steps), ..disk }
     }
 
     /// An empty disk for use from many threads. Logs on it use real threads and real time, so the
@@ -167,6 +175,8 @@ impl SimDisk {
             garbling: false,
             stale_pages: false,
             overlap: 0.25,
+            stalls: BTreeMap::new(),
+            clock: Arc::new(Threads::new()),
         };
         SimDisk { state: Arc::new(Mutex::new(state)), steps: None, held: None }
     }
@@ -192,6 +202,18 @@ impl SimDisk {
         let earlier = self.state.lock().hook.replace(Arc::new(hook));
         // The old hook is dropped outside the lock: it may own a log, which does I/O as it closes.
         drop(earlier);
+    }
+
+    /// Has each call within `dir` hang until `time` from now, as if that were a disk of its own. A later
+    /// stall of it replaces this one, and a [`restart`](Self::restart) after a crash ends it.
+    ///
+    /// On one thread, only a [mirror](crate::Options::mirror) goes on meanwhile. For any other call the time
+    /// just passes.
+    pub fn stall(&self, dir: impl AsRef<Path>, time: Duration) {
+        let (dir, mut state) = (normal(dir.as_ref()), self.state.lock());
+        let until = state.clock.now().saturating_add(time);
+        self.steps.iter().for_each(|steps| steps.stall(Path::new("/").join(&dir), until));
+        state.stalls.insert(dir, until);
     }
 
     /// Cuts the power now. The disk is down until [`restart`](Self::restart).
@@ -221,10 +243,42 @@ impl SimDisk {
     /// # Panics
     /// If a log from before the crash is still open. Drop it first, as the crash would have.
     pub fn restart(&self) {
+        if self.is_down() {
+            self.finish_calls();
+        }
         let mut state = self.state.lock();
         assert!(!state.down || state.locks.is_empty(), "drop every log before restarting the disk");
         state.down = false;
         state.faults.clear();
+    }
+
+    /// A mirror's threads keep a half locked until its calls have returned, which they now do.
+    fn finish_calls(&self) {
+        let had_stalls = !std::mem::take(&mut self.state.lock().stalls).is_empty();
+        match &self.steps {
+            Some(steps) => steps.finish_calls(),
+            None if had_stalls => {
+                let is_locked = |_: &u32| !self.state.lock().locks.is_empty();
+                (0..10_000).take_while(is_locked).for_each(|_| self.advance(NAP));
+            }
+            None => {}
+        }
+    }
+
+    /// Returns once no stall holds up a call on `path`.
+    fn sit_out_stalls(&self, path: &Path) {
+        loop {
+            let state = self.state.lock();
+            let ends = state.stalls.iter().filter(|(dir, _)| path.starts_with(dir));
+            let Some(&end) = ends.map(|(_, end)| end).max() else { return };
+            let left = end.saturating_sub(state.clock.now());
+            drop(state);
+            match &self.steps {
+                _ if left.is_zero() => return,
+                Some(steps) => steps.tick(left),
+                None => self.advance(left.min(NAP)),
+            }
+        }
     }
 
     /// Lets `time` pass and runs the background work that falls due. On real threads it sleeps.

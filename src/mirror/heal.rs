@@ -1,0 +1,196 @@
+//! Healing a running mirror: of a bad span that a reader has met, of a failed read, or of all in a scrub.
+//!
+//! It reads with no lock and no hold, so a half that hangs under it keeps nothing from the log. Each
+//! write-back then checks that its segment is still kept, which also shows that what it read was.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::link::{Place, at_fault};
+use super::pair::{Pair, Poll, surviving};
+use super::served::{Served, View};
+use super::table::{Phase, Side};
+use super::weave::{Extent, Weaver};
+use crate::error::{Error, Result};
+use crate::format::segment::SegmentNo;
+use crate::lsn::Lsn;
+use crate::runtime::Event;
+use crate::store::{DirectIo, Mender, Purpose};
+
+const MOST_RETURNS: u32 = 3;
+
+/// What a scrub has done. Every record that it read is now sound in both halves.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Scrubbed {
+    /// How many bytes of the log it read in each half.
+    pub checked_bytes: u64,
+    /// How many were bad or missing in one half, and have been taken from the other.
+    pub mended_bytes: u64,
+}
+
+pub struct Healer {
+    pair: Arc<Pair>,
+    served: Arc<Served>,
+    io: DirectIo,
+    /// For each half. They order nothing.
+    pub mended: [AtomicU64; 2],
+    /// The segments in which each half has failed a read.
+    doubts: [Mutex<BTreeSet<SegmentNo>>; 2],
+    /// Held from reading a block to writing it back. Only a half's own threads take it.
+    writing: Mutex<()>,
+}
+
+impl Healer {
+    pub fn new(pair: &Arc<Pair>, served: &Arc<Served>, io: DirectIo, mended: [u64; 2]) -> Healer {
+        let (pair, served, (doubts, writing)) = (pair.clone(), served.clone(), Default::default());
+        Healer { pair, served, io, mended: mended.map(AtomicU64::new), doubts, writing }
+    }
+
+    /// Waits for a write-back that is under way, before a truncation gives its bytes a new meaning.
+    pub fn settle(&self) {
+        drop(self.writing.lock());
+    }
+
+    /// Takes note that a half has failed to read the file `name`.
+    pub fn doubt(&self, side: Side, name: &str) {
+        if self.pair.with(|state| state.phase == Phase::Paired) {
+            self.doubts[side].lock().extend(SegmentNo::parse(name.as_ref()));
+            self.pair.bells[side].notify();
+        }
+    }
+
+    /// For the half's own task: looks into one such file, and tells whether there was one.
+    pub fn resolve_doubt(&self, side: Side) -> bool {
+        let Some(number) = self.doubts[side].lock().pop_first() else { return false };
+        if let Some(View { control, .. }) = self.served.view() {
+            let _ = self.heal(control.layout.start_of(number), |weaver, view| {
+                weaver.mend_file(number, &Range::default(), view.written)
+            });
+        }
+        true
+    }
+
+    /// Runs `work` on the two halves, unless one is out of service. A half that fails under it is taken
+    /// out. The result is `None` then, and if a checkpoint has let go of `lsn` meanwhile.
+    fn heal<T>(
+        &self,
+        lsn: Lsn,
+        work: impl FnOnce(&mut Weaver<'_>, &View) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let links = self.pair.with(|state| {
+            state.links.clone().map(|it| it.filter(|_| state.phase == Phase::Paired))
+        });
+        let ([Some(a), Some(b)], Some(view)) = (links, self.served.view()) else { return Ok(None) };
+        let [(a, link_a), (b, link_b)] =
+            [a, b].map(|link| (link.place.clone(), Arc::downgrade(&link)));
+        let (links, layout) = ([link_a, link_b], view.control.layout);
+        let source = |place: &Place| place.source(layout, self.io, Purpose::Salvage);
+        let permit = |side: Side, range: Range<Lsn>, write: &mut dyn FnMut() -> Result<u64>| {
+            if range.end > view.finished {
+                // The log may be writing that block. Catching the half up mends it.
+                let error = Error::damaged_with("this half has a bad record in its last block");
+                return Err(source([&a, &b][side])?.files.locate(error, range.start));
+            }
+            let (_writing, locked) = (self.writing.lock(), links[side].upgrade());
+            if locked.is_some() && self.pair.with(|state| state.has(side, &links[side])) {
+                let changed = self.served.holding(range.start, write).transpose()?;
+                self.mended[side].fetch_add(changed.unwrap_or(0), Relaxed);
+            }
+            Ok(())
+        };
+        let mut weaver = Weaver::new([source(&a)?, source(&b)?], view.control.epoch, &permit);
+        let outcome = surviving(|| work(&mut weaver, &view));
+        if self.served.holding(lsn, || ()).is_none() {
+            return Ok(None);
+        }
+        let Err(error) = outcome else { return outcome.map(Some) };
+        match at_fault(&self.pair.dirs, &error) {
+            Some(side) => self.pair.lose(side, &links[side], error),
+            None => return Err(error),
+        }
+        Ok(None)
+    }
+
+    /// The same on a half's thread. It waits only as long as both halves are in service.
+    fn have_healed<T: Send + 'static>(
+        self: &Arc<Self>,
+        lsn: Lsn,
+        work: impl FnOnce(&mut Weaver<'_>, &View) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let (outcome, bell) = (Arc::new(Mutex::new(None)), Arc::<Event>::default());
+        let (healer, told, rung) = (self.clone(), outcome.clone(), bell.clone());
+        let is_paired = || self.pair.with(|state| state.phase == Phase::Paired && !state.is_closed);
+        if is_paired() {
+            self.pair.lanes[1].post(
+                move || healer.heal(lsn, work),
+                move |healed| {
+                    *told.lock() = Some(healed);
+                    rung.notify();
+                },
+            );
+        }
+        self.pair.wait(&bell, || match outcome.lock().take() {
+            None if is_paired() => Poll::Until(None),
+            healed => Poll::Ready(healed.unwrap_or(Ok(None))),
+        })
+    }
+
+    /// Mends what an open reads of a log that is cut at `end`. The caller holds its segments.
+    pub fn prepare_cut(self: &Arc<Self>, end: Lsn) {
+        let _ = self.have_healed(end, move |weaver, View { control, written, .. }| {
+            let mut tail = control.layout.segment_of(end).through(control.highest);
+            tail.try_for_each(|number| weaver.mend_header(number))?;
+            weaver.mend_last_block(control.first().min(end)..end.min(*written))
+        });
+    }
+
+    /// Checks and mends all that the log keeps. A half that is out of service gets a few tries to come back.
+    pub fn scrub(self: &Arc<Self>) -> Result<Scrubbed> {
+        let mended = || self.mended.iter().map(|bytes| bytes.load(Relaxed)).sum::<u64>();
+        let mut tries = 0..MOST_RETURNS;
+        let mut view = || {
+            if let Some(cause) = self.pair.with(|state| state.cause.clone()) {
+                tries.next().ok_or(cause)?;
+                self.pair.await_catching_up()?;
+            }
+            self.served.view().ok_or_else(Error::closed)
+        };
+        let (before, end) = (mended(), view()?.written);
+        let (mut at, mut checked_bytes, mut damage) = (Lsn::ZERO, 0, None);
+        while at < end {
+            let control = view()?.control;
+            at = at.max(control.first());
+            let (from, layout) = (at, control.layout);
+            let until = layout.end_of(layout.segment_of(from)).min(end);
+            let piece = move |weaver: &mut Weaver<'_>, _: &View| {
+                let (reached, damage) = weaver.weave_all(from..until, end)?;
+                for number in layout.segment_of(from).through(layout.segment_before(reached)) {
+                    weaver.mend_file(number, &(from..reached), end)?;
+                }
+                Ok((reached, damage))
+            };
+            if let Some((reached, found)) = self.have_healed(from, piece)? {
+                checked_bytes += reached.since(from);
+                (at, damage) = (reached, damage.or(found));
+            }
+        }
+        damage.map_or(Ok(Scrubbed { checked_bytes, mended_bytes: mended() - before }), Err)
+    }
+}
+
+impl Mender for Healer {
+    fn mend(self: Arc<Self>, at: Lsn) {
+        let _ = self.have_healed(at, move |weaver, view| {
+            let (limit, layout) = (view.written, view.control.layout);
+            let at = weaver.start_of_record(at, view.control.first()..limit)?;
+            let reached = weaver.weave(at..limit, limit, Extent::BadSpan)?;
+            let mut files = layout.segment_of(at).through(layout.segment_before(reached));
+            files.try_for_each(|number| weaver.mend_header(number))
+        });
+    }
+}

@@ -1,0 +1,73 @@
+//! The log that a mirror serves, as far as catching up and healing need to know it.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::format::control::Control;
+use crate::lsn::Lsn;
+use crate::progress::Progress;
+use crate::retention::Retention;
+use crate::runtime::{DiskCall, Watch};
+
+#[derive(Clone)]
+pub enum Log {
+    /// The link to `Retention` is weak, since that owns the directory, and so the mirror.
+    Running { progress: Arc<Progress>, retention: Weak<Retention>, watch: Arc<Watch>, block: u64 },
+    /// Nobody writes it.
+    Resting { control: Arc<Control>, end: Lsn },
+}
+
+/// A log at one moment.
+pub struct View {
+    pub control: Arc<Control>,
+    /// Every half in service has the log up to this batch end.
+    pub written: Lsn,
+    /// No write of the log's touches a byte below this any more.
+    pub finished: Lsn,
+}
+
+/// Nothing while the log is being opened, and a later one after a truncation.
+#[derive(Default)]
+pub struct Served(Mutex<Option<Log>>);
+
+impl Served {
+    pub fn set(&self, log: Log) {
+        let earlier = self.0.lock().replace(log);
+        drop(earlier);
+    }
+
+    fn log(&self) -> Option<Log> {
+        self.0.lock().clone()
+    }
+
+    /// `None` unless the log is open and has not failed.
+    pub fn view(&self) -> Option<View> {
+        match self.log()? {
+            Log::Resting { control, end } => {
+                Some(View { control, written: end, finished: Lsn::LIMIT })
+            }
+            Log::Running { progress, retention, block, .. } => {
+                let (control, written) = (retention.upgrade()?.control(), progress.written());
+                progress.check_accepting().ok()?;
+                Some(View { control, written, finished: written.align_down(block) })
+            }
+        }
+    }
+
+    /// Runs `work` unless the segment of `lsn` has been let go of. It is not reused meanwhile.
+    pub fn holding<T>(&self, lsn: Lsn, work: impl FnOnce() -> T) -> Option<T> {
+        let Log::Running { progress, retention, .. } = self.log()? else { return Some(work()) };
+        let retention = retention.upgrade()?;
+        let hold = retention.hold();
+        let is_kept = hold.control.layout.segment_of(lsn) >= hold.control.oldest();
+        (is_kept && progress.check_accepting().is_ok()).then(work)
+    }
+
+    /// Has the log tell of its health again, even if it is at rest.
+    pub fn stir(&self) {
+        if let Some(Log::Running { watch, .. }) = self.log() {
+            watch.during(DiskCall::Look, || {});
+        }
+    }
+}
