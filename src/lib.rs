@@ -130,3 +130,7 @@ struct Guide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/streams.md")]
 struct StreamsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/mirror.md")]
+struct MirrorGuide;

@@ -176,7 +176,7 @@ pub fn start(
         if let Some(mirror) = &mirror {
             source.mender.get_or_init(|| mirror.mender());
             let (progress, retention) = (progress.clone(), Arc::downgrade(&retention));
-            let log = Log::Running { progress, retention, watch, block: segments.block };
+            let log = Log::Running { progress, retention, watch, files: Arc::downgrade(segments) };
             mirror.serve(log, layout)?;
         }
         start("pagewal-writer", Box::new(background))?;

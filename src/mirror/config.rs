@@ -12,7 +12,7 @@ pub struct Config {
     pub dirs: [Dir; 2],
     pub timeout: Duration,
     pub promote: bool,
-    /// How the halves are read and written when they are compared or copied.
+    /// How the halves are read and written while they are made alike at the open.
     pub io: DirectIo,
     pub erases: bool,
     /// Why no log may be created, and no log gain a mirror.

@@ -15,7 +15,7 @@ use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::read::{Scanner, walk};
 use crate::space::erase_past;
-use crate::store::{self, CONTROL, DirectIo, Draft, Handle, Listing, Purpose, Source, is_refusal};
+use crate::store::{self, CONTROL, Draft, Handle, Listing, Purpose, Source, is_refusal};
 use crate::vfs::{AlignedBuf, OpenMode, SyncKind};
 
 const PIECE: u64 = 1 << 20;
@@ -42,11 +42,11 @@ impl Copier {
     pub fn new(
         (survivor, link): (&Place, Arc<Link>),
         (names, view): (&Arc<Names>, &View),
-        (io, erases): (DirectIo, bool),
+        erases: bool,
     ) -> Result<Copier> {
         let layout = view.control.layout;
-        let from = survivor.source(layout, io, Purpose::Salvage)?;
-        let to = link.place.source(layout, io, Purpose::Checking)?;
+        let from = survivor.source(layout, view.io, Purpose::Salvage)?;
+        let to = link.place.source(layout, view.io, Purpose::Checking)?;
         let buffer = AlignedBuf::new(PIECE as usize, layout.page_size)?;
         let (names, unchecked, pass) = (names.clone(), Range::default(), Backlog::new());
         let mut copier = Copier {

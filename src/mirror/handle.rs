@@ -27,7 +27,7 @@ use crate::vfs::{Dir, Vfs};
 pub struct Mirror {
     twin: Arc<Twin>,
     served: Arc<Served>,
-    copying: (DirectIo, bool),
+    erases: bool,
     is_gaining: bool,
 }
 
@@ -48,9 +48,9 @@ impl Mirror {
         let pair =
             Pair::new((config.dirs, lanes), (scheduler, config.timeout), (links, rank, cause));
         let (served, (buffers, file_size)) = (Arc::<Served>::default(), Default::default());
-        let healer = Arc::new(Healer::new(&pair, &served, config.io, mended));
+        let healer = Arc::new(Healer::new(&pair, &served, mended));
         let twin = Arc::new(Twin { pair, names, healer, buffers, blocks, file_size });
-        Ok(Arc::new(Mirror { twin, served, copying: (config.io, config.erases), is_gaining }))
+        Ok(Arc::new(Mirror { twin, served, erases: config.erases, is_gaining }))
     }
 
     /// Both halves as one.
@@ -80,13 +80,13 @@ impl Mirror {
             return Ok(());
         }
         for (side, dir) in pair.dirs.iter().enumerate() {
-            let tender = Tender::new((side, pair), (names, &self.served, healer), self.copying);
+            let tender = Tender::new((side, pair), (names, &self.served, healer), self.erases);
             let started = pair.scheduler.start_for(&dir.path, "pagewal-mirror", Box::new(tender));
             drop(started.map_err(|cause| Error::io("start a thread", cause))?);
         }
         if self.is_gaining {
             // `halves` tells of a failure.
-            let _ = pair.await_catching_up();
+            pair.await_catching_up();
         }
         Ok(())
     }
@@ -181,7 +181,7 @@ pub fn scrub(dir: Dir, other: Dir) -> Result<Scrubbed> {
         if !control.features.required.contains(Required::MIRROR) {
             return Err(no_mirror(&place.dir));
         }
-        let source = place.source(control.layout, mirror.copying.0, Purpose::Salvage)?;
+        let source = place.source(control.layout, DirectIo::Auto, Purpose::Salvage)?;
         let (end, layout) = (read::judge(&source, &control)?.end, control.layout);
         mirror.serve(Log::Resting { control: control.into(), end }, layout)?;
         let scrubbed = mirror.scrub()?;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -19,9 +20,10 @@ use crate::error::{Error, Result};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::runtime::Event;
-use crate::store::{DirectIo, Mender, Purpose};
+use crate::store::{Mender, Purpose};
 
-const MOST_RETURNS: u32 = 3;
+const MOST_TRIES: u32 = 4;
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// What a scrub has done. Every record that it read is now sound in both halves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +38,6 @@ pub struct Scrubbed {
 pub struct Healer {
     pair: Arc<Pair>,
     served: Arc<Served>,
-    io: DirectIo,
     /// For each half. They order nothing.
     pub mended: [AtomicU64; 2],
     /// The segments in which each half has failed a read.
@@ -46,9 +47,9 @@ pub struct Healer {
 }
 
 impl Healer {
-    pub fn new(pair: &Arc<Pair>, served: &Arc<Served>, io: DirectIo, mended: [u64; 2]) -> Healer {
+    pub fn new(pair: &Arc<Pair>, served: &Arc<Served>, mended: [u64; 2]) -> Healer {
         let (pair, served, (doubts, writing)) = (pair.clone(), served.clone(), Default::default());
-        Healer { pair, served, io, mended: mended.map(AtomicU64::new), doubts, writing }
+        Healer { pair, served, mended: mended.map(AtomicU64::new), doubts, writing }
     }
 
     /// Waits for a write-back that is under way, before a truncation gives its bytes a new meaning.
@@ -89,21 +90,16 @@ impl Healer {
         let [(a, link_a), (b, link_b)] =
             [a, b].map(|link| (link.place.clone(), Arc::downgrade(&link)));
         let (links, layout) = ([link_a, link_b], view.control.layout);
-        let source = |place: &Place| place.source(layout, self.io, Purpose::Salvage);
-        let permit = |side: Side, range: Range<Lsn>, write: &mut dyn FnMut() -> Result<u64>| {
-            if range.end > view.finished {
-                // The log may be writing that block. Catching the half up mends it.
-                let error = Error::damaged_with("this half has a bad record in its last block");
-                return Err(source([&a, &b][side])?.files.locate(error, range.start));
-            }
+        let source = |place: &Place| place.source(layout, view.io, Purpose::Salvage);
+        let permit = |side: Side, at: Lsn, write: &mut dyn FnMut() -> Result<u64>| {
             let (_writing, locked) = (self.writing.lock(), links[side].upgrade());
             if locked.is_some() && self.pair.with(|state| state.has(side, &links[side])) {
-                let changed = self.served.holding(range.start, write).transpose()?;
+                let changed = self.served.holding(at, write).transpose()?;
                 self.mended[side].fetch_add(changed.unwrap_or(0), Relaxed);
             }
             Ok(())
         };
-        let mut weaver = Weaver::new([source(&a)?, source(&b)?], view.control.epoch, &permit);
+        let mut weaver = Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
         let outcome = surviving(|| work(&mut weaver, &view));
         if self.served.holding(lsn, || ()).is_none() {
             return Ok(None);
@@ -152,11 +148,14 @@ impl Healer {
     /// Checks and mends all that the log keeps. A half that is out of service gets a few tries to come back.
     pub fn scrub(self: &Arc<Self>) -> Result<Scrubbed> {
         let mended = || self.mended.iter().map(|bytes| bytes.load(Relaxed)).sum::<u64>();
-        let mut tries = 0..MOST_RETURNS;
+        let mut tries = 0..MOST_TRIES;
         let mut view = || {
-            if let Some(cause) = self.pair.with(|state| state.cause.clone()) {
+            while let Some(cause) = self.pair.with(|state| state.cause.clone()) {
                 tries.next().ok_or(cause)?;
-                self.pair.await_catching_up()?;
+                // Its last calls may only just be returning.
+                if !self.pair.await_catching_up() {
+                    self.pair.scheduler.sleep_until(self.pair.scheduler.now() + PAUSE);
+                }
             }
             self.served.view().ok_or_else(Error::closed)
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::config::Config;
-use super::found::{Found, is_empty, split};
+use super::found::{Found, has_file, is_empty, split};
 use super::lanes::Lanes;
 use super::link::{Link, store_rank};
 use super::pair::surviving;
@@ -39,6 +39,11 @@ pub fn open(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>)
     if let Some(side) = found.iter().position(|it| is_unusable(it, ErrorKind::Unsupported)) {
         return Err(found[side].absence(&dirs[side]));
     }
+    if let Some(side) = (0..2).find(|&side| config.promote && is_deserted(&found, side))
+        && let Found::Half(link, _) | Found::Plain(link) = std::mem::replace(&mut found[side], Found::Empty)
+    {
+        found[side] = Found::under(Link::new(promote(link.into_lock())?)?)?;
+    }
     if let [Found::Empty | Found::Plain(_), Found::Empty] = &found {
         found[0] = gain(config, std::mem::replace(&mut found[0], Found::Empty), scheduler)?;
     }
@@ -48,12 +53,6 @@ pub fn open(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>)
         [Found::Plain(_), _] => return Err(found[0].absence(&dirs[0])),
         [_, Found::Plain(_)] => return Err(found[1].absence(&dirs[1])),
         _ => {}
-    }
-    if let Some(side) = (0..2).find(|&side| config.promote && is_deserted(&found, side)) {
-        let Found::Half(link, _) = std::mem::replace(&mut found[side], Found::Empty) else {
-            unreachable!("it has a rank")
-        };
-        found[side] = Found::under(Link::new(promote(Link::into_lock(link))?)?)?;
     }
 
     let links = found.each_ref().map(|found| match found {
@@ -87,10 +86,14 @@ fn is_unusable(found: &Found, kind: ErrorKind) -> bool {
 
 /// Whether `side` is a half whose partner could only be replaced after a promotion.
 fn is_deserted(found: &[Found; 2], side: Side) -> bool {
+    let is_half = match &found[side] {
+        Found::Half(_, rank) => rank.standing != Standing::Seeking,
+        // Its promotion was interrupted.
+        Found::Plain(link) => has_file(link.dir()).is_ok_and(|has_file| has_file),
+        _ => false,
+    };
     let other = &found[1 - side];
-    found[side].rank().is_some_and(|rank| rank.standing != Standing::Seeking)
-        && other.rank().is_none()
-        && !is_unusable(other, ErrorKind::Locked)
+    is_half && matches!(other, Found::Empty | Found::Unusable(_)) && !is_unusable(other, ErrorKind::Locked)
 }
 
 /// Looks at both at once. One that hangs holds up the open, unless the other has gone on alone.

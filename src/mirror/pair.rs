@@ -143,8 +143,8 @@ impl Pair {
         self.wait(&Arc::default(), poll);
     }
 
-    /// Has a half that is out of service caught up now, and waits for that. Fails with why it is still out.
-    pub fn await_catching_up(&self) -> Result<()> {
+    /// Has a half that is out of service caught up now, and waits for that. Tells whether it is back.
+    pub fn await_catching_up(&self) -> bool {
         let tries = self.with(|state| {
             state.is_urgent = state.phase != Phase::Paired;
             state.failed_tries
@@ -155,7 +155,7 @@ impl Pair {
                 || state.is_closed
                 || state.failed_tries > tries
         });
-        self.with(|state| state.cause.clone().map_or(Ok(()), Err))
+        self.with(|state| state.phase == Phase::Paired)
     }
 
     /// Lets go of the halves, once the survivor's rank is stored. One with a call under way stays locked

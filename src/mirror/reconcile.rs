@@ -132,7 +132,7 @@ fn level(config: &Config, halves: &[Half<'_>; 2], lead: Side) -> Result<Result<T
     let permit = |side: Side, _, write: &mut dyn FnMut() -> Result<u64>| {
         write().map(|bytes| mended[side].set(mended[side].get() + bytes))
     };
-    let mut weaver = Weaver::new(salvage.clone(), control.epoch, &permit);
+    let mut weaver = Weaver::new(salvage.clone(), (control.epoch, Lsn::LIMIT), &permit);
     weaver.mend_last_block(first..mark)?;
     let (reached, _) = weaver.weave_all(mark..control.mark, control.mark)?;
     if control.state == LogState::Open {

@@ -9,11 +9,12 @@ use crate::lsn::Lsn;
 use crate::progress::Progress;
 use crate::retention::Retention;
 use crate::runtime::{DiskCall, Watch};
+use crate::store::{DirectIo, Segments};
 
 #[derive(Clone)]
 pub enum Log {
-    /// The link to `Retention` is weak, since that owns the directory, and so the mirror.
-    Running { progress: Arc<Progress>, retention: Weak<Retention>, watch: Arc<Watch>, block: u64 },
+    /// The parts that own the directory, and so the mirror, are held weakly.
+    Running { progress: Arc<Progress>, retention: Weak<Retention>, watch: Arc<Watch>, files: Weak<Segments> },
     /// Nobody writes it.
     Resting { control: Arc<Control>, end: Lsn },
 }
@@ -25,6 +26,8 @@ pub struct View {
     pub written: Lsn,
     /// No write of the log's touches a byte below this any more.
     pub finished: Lsn,
+    /// As the log reads. A direct write could leave it with stale pages.
+    pub io: DirectIo,
 }
 
 /// Nothing while the log is being opened, and a later one after a truncation.
@@ -45,12 +48,14 @@ impl Served {
     pub fn view(&self) -> Option<View> {
         match self.log()? {
             Log::Resting { control, end } => {
-                Some(View { control, written: end, finished: Lsn::LIMIT })
+                Some(View { control, written: end, finished: Lsn::LIMIT, io: DirectIo::Auto })
             }
-            Log::Running { progress, retention, block, .. } => {
+            Log::Running { progress, retention, files, .. } => {
                 let (control, written) = (retention.upgrade()?.control(), progress.written());
                 progress.check_accepting().ok()?;
-                Some(View { control, written, finished: written.align_down(block) })
+                let files = files.upgrade()?;
+                let io = if files.is_direct() { DirectIo::Auto } else { DirectIo::Never };
+                Some(View { control, written, finished: written.align_down(files.block), io })
             }
         }
     }

@@ -17,7 +17,7 @@ use super::table::{Change, Phase, Side};
 use crate::error::{Error, Result};
 use crate::format::half::{Rank, Standing};
 use crate::runtime::{Event, Moment, Next, Task};
-use crate::store::{DirectIo, Lock, Request};
+use crate::store::{Lock, Request};
 
 /// How often it looks for the half, and for a request to promote the survivor.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub struct Tender {
     names: Arc<Names>,
     served: Arc<Served>,
     healer: Arc<Healer>,
-    copying: (DirectIo, bool),
+    erases: bool,
     stage: Stage,
     rest: Duration,
     /// After the stage, so that a close which has waited for this finds the half unlocked.
@@ -68,7 +68,7 @@ impl Tender {
     pub fn new(
         (side, pair): (Side, &Arc<Pair>),
         (names, served, healer): (&Arc<Names>, &Arc<Served>, &Arc<Healer>),
-        copying: (DirectIo, bool),
+        erases: bool,
     ) -> Tender {
         let (pair, names, served, healer) =
             (pair.clone(), names.clone(), served.clone(), healer.clone());
@@ -83,7 +83,7 @@ impl Tender {
             names,
             served,
             healer,
-            copying,
+            erases,
             stage,
             rest: Duration::ZERO,
         }
@@ -115,7 +115,7 @@ impl Tender {
         // In this order, so that a change is in the backlog unless the view has it.
         self.names.set_tracking(true);
         let Some(view) = self.served.view() else { return Next::BellOr(now + LOOK_INTERVAL) };
-        match surviving(|| Copier::new((survivor, link), (&self.names, &view), self.copying)) {
+        match surviving(|| Copier::new((survivor, link), (&self.names, &view), self.erases)) {
             Ok(copier) => {
                 self.stage = Stage::Trying(Try { copier, step: Step::Checking }.into());
                 self.pair.with(|state| state.is_catching_up = true);

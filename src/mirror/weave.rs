@@ -17,15 +17,17 @@ use crate::vfs::{AlignedBuf, OpenMode, SyncKind};
 
 const PIECE: u64 = 1 << 20;
 
-/// Is asked to run a write-back into a half, of the bytes in a range. It may decline. The write-back
+/// Is asked to run a write-back into a half, of the bytes at a position. It may decline. The write-back
 /// tells how many bytes it has changed.
-pub type Permit<'a> = &'a dyn Fn(Side, Range<Lsn>, &mut dyn FnMut() -> Result<u64>) -> Result<()>;
+pub type Permit<'a> = &'a dyn Fn(Side, Lsn, &mut dyn FnMut() -> Result<u64>) -> Result<()>;
 
 pub struct Weaver<'a> {
     /// Both are read for salvage.
     halves: [Arc<Source>; 2],
     scanners: [Scanner; 2],
     permit: Permit<'a>,
+    /// From this block on the log may be writing, so bad bytes there are an error. Catching up mends them.
+    finished: Lsn,
     /// Bytes that are yet to be written back, and the half in which they are sound.
     run: Option<(Range<Lsn>, Side)>,
 }
@@ -39,9 +41,9 @@ pub enum Extent {
 }
 
 impl<'a> Weaver<'a> {
-    pub fn new(halves: [Arc<Source>; 2], epoch: Epoch, permit: Permit<'a>) -> Weaver<'a> {
+    pub fn new(halves: [Arc<Source>; 2], (epoch, finished): (Epoch, Lsn), permit: Permit<'a>) -> Weaver<'a> {
         let scanners = halves.clone().map(|half| Scanner::new(half, epoch, Lsn::ZERO));
-        Weaver { halves, scanners, permit, run: None }
+        Weaver { halves, scanners, permit, finished, run: None }
     }
 
     fn layout(&self) -> Layout {
@@ -154,6 +156,7 @@ impl<'a> Weaver<'a> {
         let (layout, mut at) = (self.layout(), run.start);
         while at < run.end {
             let end = run.end.min(layout.end_of(layout.segment_of(at))).min(at.plus(PIECE));
+            let end = if at < self.finished { end.min(self.finished) } else { end };
             self.copy(at..end, sound)?;
             at = end;
         }
@@ -169,14 +172,13 @@ impl<'a> Weaver<'a> {
         let (mut good, mut bad) = (AlignedBuf::new(size, block)?, AlignedBuf::new(size, block)?);
         let own = range.start.since(start) as usize..range.end.since(start) as usize;
         from.read(start, &mut good)?;
-        (self.permit)(1 - sound, range, &mut || {
+        (self.permit)(1 - sound, range.start, &mut || {
             to.read(start, &mut bad)?;
             let pairs = good[own.clone()].iter().zip(&bad[own.clone()]);
             let changed = pairs.filter(|(good, bad)| good != bad).count() as u64;
             bad[own.clone()].copy_from_slice(&good[own.clone()]);
             if changed > 0 {
-                let layout = self.layout();
-                write_back(to, layout.segment_of(start), &bad, layout.file_offset(start))?;
+                self.write_back(1 - sound, &bad, self.layout().segment_of(start), self.layout().file_offset(start))?;
             }
             Ok(changed)
         })
@@ -196,7 +198,7 @@ impl<'a> Weaver<'a> {
                 let at = layout.lsn_at(number, offset);
                 from.read_raw(number, &mut block, offset)?;
                 if at < end && !from.unreadable().contains(&(number, offset)) {
-                    self.replace_block(side, number, (&block, offset), at..at.plus(size))?;
+                    self.replace_block(side, &block, number, offset)?;
                 }
             }
         }
@@ -214,28 +216,26 @@ impl<'a> Weaver<'a> {
             [Err(_), _] => (0, &self.halves[1]),
             [_, Err(_)] => (1, &self.halves[0]),
         };
-        let (layout, start) = (self.layout(), self.layout().start_of(number));
+        let layout = self.layout();
         let mut page = AlignedBuf::new(layout.page_size as usize, layout.page_size)?;
         from.read_raw(number, &mut page, 0)?;
-        self.replace_block(side, number, (&page, 0), start..start)?;
+        self.replace_block(side, &page, number, 0)?;
         // Its size may be wrong too.
         self.halves[side].checked_header(number).map(drop)
     }
 
-    fn replace_block(
-        &self,
-        side: Side,
-        number: SegmentNo,
-        (bytes, offset): (&[u8], u64),
-        range: Range<Lsn>,
-    ) -> Result<()> {
-        let write = || write_back(&self.halves[side], number, bytes, offset);
-        (self.permit)(side, range, &mut || write().map(|()| bytes.len() as u64))
+    fn replace_block(&self, side: Side, bytes: &[u8], number: SegmentNo, offset: u64) -> Result<()> {
+        let mut write = || self.write_back(side, bytes, number, offset).map(|()| bytes.len() as u64);
+        (self.permit)(side, self.layout().lsn_at(number, offset), &mut write)
     }
-}
 
-fn write_back(to: &Source, number: SegmentNo, bytes: &[u8], offset: u64) -> Result<()> {
-    let mut handle = to.files.open(number, OpenMode::WRITE)?;
-    to.files.write_at(&mut handle, [bytes], offset)?;
-    to.files.sync(&handle, SyncKind::Data)
+    fn write_back(&self, side: Side, bytes: &[u8], number: SegmentNo, offset: u64) -> Result<()> {
+        let (files, at) = (&self.halves[side].files, self.layout().lsn_at(number, offset));
+        if offset >= self.layout().page_size && at >= self.finished {
+            return Err(files.locate(Error::damaged_with("this half's last block is bad"), at));
+        }
+        let mut handle = files.open(number, OpenMode::WRITE)?;
+        files.write_at(&mut handle, [bytes], offset)?;
+        files.sync(&handle, SyncKind::Data)
+    }
 }

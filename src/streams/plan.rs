@@ -97,6 +97,6 @@ mod tests {
     #[test]
     fn only_those_in_the_way_are_heavy() {
         assert_eq!(heaviest(vec![(1, 4), (2, 50), (3, 6), (4, 70)], 160), [4, 2]);
-        assert_eq!(heaviest(vec![(1, 4), (3, 6)], 160), []);
+        assert_eq!(heaviest(vec![(1, 4), (3, 6)], 160), [0u64; 0]);
     }
 }

@@ -11,6 +11,8 @@
 //! 7. A full disk harms nothing, and after a checkpoint work goes on.
 //! 8. The log writes only to its own files, and stops within a second if they are taken.
 //!
+//! And 11: with a mirror, losing, damaging or stalling either disk loses nothing.
+//!
 //! | Variable | Effect |
 //! |---|---|
 //! | `PAGEWAL_CRASHES` | How many crashes the random runs go on for. |
@@ -31,6 +33,7 @@ mod features;
 mod futures;
 mod intruder;
 mod meddling;
+mod mirror;
 mod offline;
 mod operating;
 mod operations;
