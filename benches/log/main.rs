@@ -14,6 +14,7 @@ mod followers;
 mod harness;
 mod lookups;
 mod mechanisms;
+mod mirror;
 mod network;
 mod text;
 mod volume;
@@ -46,6 +47,7 @@ fn main() {
     engine::all();
     followers::all();
     network::all();
+    mirror::all();
     crowds::all();
     workers::all();
     delay::all();

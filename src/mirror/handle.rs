@@ -21,7 +21,7 @@ use crate::format::half::Standing;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
 use crate::read;
-use crate::store::{self, DirectIo, Listing, Mender, Purpose, Request};
+use crate::store::{self, DirectIo, Mender, Purpose, Request};
 use crate::vfs::{Dir, Vfs};
 
 pub struct Mirror {
@@ -36,15 +36,12 @@ impl Mirror {
     pub fn open(config: Config) -> Result<Arc<Mirror>> {
         let scheduler = config.dirs[0].scheduler();
         let lanes = config.dirs.each_ref().map(|dir| Lanes::new(&scheduler, &dir.path));
-        let opened = opening::open(&config, &lanes, &scheduler).and_then(|opened| {
-            let mut dirs = opened.links.iter().flatten().map(|link| link.dir());
-            // One that an earlier writer did not answer is not for this one.
-            dirs.clone().for_each(|dir| _ = Request::to_promote(dir).delete());
-            let listing = Listing::of(dirs.next().expect("a half rules"))?;
-            Ok((opened, Arc::new(Names::of(&listing))))
-        });
-        let (Opened { links, rank, cause, blocks, mended, is_gaining }, names) =
+        let opened = opening::open(&config, &lanes, &scheduler);
+        let Opened { links, listing, rank, cause, blocks, mended, is_gaining } =
             opened.inspect_err(|_| lanes.iter().for_each(Lanes::close))?;
+        // One that an earlier writer did not answer is not for this one.
+        links.iter().flatten().for_each(|link| _ = Request::to_promote(link.dir()).delete());
+        let names = Arc::new(Names::of(&listing));
         let pair =
             Pair::new((config.dirs, lanes), (scheduler, config.timeout), (links, rank, cause));
         let (served, (buffers, file_size)) = (Arc::<Served>::default(), Default::default());

@@ -99,7 +99,8 @@ impl Healer {
             }
             Ok(())
         };
-        let mut weaver = Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
+        let mut weaver =
+            Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
         let outcome = surviving(|| work(&mut weaver, &view));
         if self.served.holding(lsn, || ()).is_none() {
             return Ok(None);

@@ -148,7 +148,15 @@ impl Model for Mirror {
     fn init_states(&self) -> Vec<World> {
         let disks = [Disk { rank: Some(first_rank(1)), ..Disk::default() }, Disk::default()];
         let (has_overwritten, has_stored_twice, left) = (false, false, self.budget);
-        vec![World { disks, process: None, owed: 0, ever_owed: 0, left, has_overwritten, has_stored_twice }]
+        vec![World {
+            disks,
+            process: None,
+            owed: 0,
+            ever_owed: 0,
+            left,
+            has_overwritten,
+            has_stored_twice,
+        }]
     }
 
     fn actions(&self, _: &World, actions: &mut Vec<Action>) {
@@ -157,7 +165,11 @@ impl Model for Mirror {
         actions.extend([Change::Promoted, Change::Near, Change::Level].map(Tell));
         for side in 0..2 {
             actions.extend([Land(side), Lose(side), Promote(side, false), Promote(side, true)]);
-            actions.extend([Store(side, true, true), Store(side, true, false), Store(side, false, false)]);
+            actions.extend([
+                Store(side, true, true),
+                Store(side, true, false),
+                Store(side, false, false),
+            ]);
             actions.extend([Open([side == 0, side == 1], None), Open([true; 2], Some(side))]);
         }
     }
@@ -166,13 +178,19 @@ impl Model for Mirror {
         let mut world = *before;
         let World { disks, left, .. } = &mut world;
         match (action, before.process) {
-            (Action::Write, Some(process @ Process { phase, write: 0, .. })) if phase.lets_changes_start() => {
+            (Action::Write, Some(process @ Process { phase, write: 0, .. }))
+                if phase.lets_changes_start() =>
+            {
                 spend(&mut left.writes)?;
                 let write = 1 << left.writes;
-                (0..2).filter(|&side| phase.serves(side)).for_each(|side| disks[side].writing |= write);
+                (0..2)
+                    .filter(|&side| phase.serves(side))
+                    .for_each(|side| disks[side].writing |= write);
                 world.process = Some(Process { write, ..process });
             }
-            (Action::Land(side), _) => disks[side].writes |= std::mem::take(&mut disks[side].writing),
+            (Action::Land(side), _) => {
+                disks[side].writes |= std::mem::take(&mut disks[side].writing)
+            }
             (Action::Acknowledge, Some(process @ Process { phase, write, .. })) => {
                 let has_it = |side: Side| !phase.serves(side) || disks[side].writes & write != 0;
                 ((self.lets_changes_return)(phase) && has_it(0) && has_it(1)).then_some(())?;
@@ -190,7 +208,11 @@ impl Model for Mirror {
                     spend(&mut left.failures)?;
                 }
                 if process.is_linked[side] {
-                    world.tell(if succeeds { Change::Stored(side) } else { Change::NotStored(side) });
+                    world.tell(if succeeds {
+                        Change::Stored(side)
+                    } else {
+                        Change::NotStored(side)
+                    });
                 }
             }
             (Action::Tell(Change::Promoted), Some(Process { phase, .. })) => {
@@ -202,9 +224,13 @@ impl Model for Mirror {
                 let s = phase.survivor()?;
                 world.tell(Change::Near)?;
                 world.may_catch_up(1 - s, rank)?;
-                world.has_overwritten |= world.ever_owed & world.disks[1 - s].writes & !world.disks[s].writes != 0;
+                world.has_overwritten |=
+                    world.ever_owed & world.disks[1 - s].writes & !world.disks[s].writes != 0;
             }
-            (Action::Tell(Change::Level), Some(process @ Process { phase: Phase::Joining(s), write: 0, .. })) => {
+            (
+                Action::Tell(Change::Level),
+                Some(process @ Process { phase: Phase::Joining(s), write: 0, .. }),
+            ) => {
                 (disks[1 - s].writes, disks[1 - s].is_given_up) = (disks[s].writes, false);
                 world.process = Some(Process { is_linked: [true; 2], ..process });
                 world.tell(Change::Level)?;
@@ -220,8 +246,13 @@ impl Model for Mirror {
             (Action::Promote(side, is_replaced), None) if !disks[side].is_given_up => {
                 spend(&mut left.promotions)?;
                 let rank = disks[side].rank.filter(|rank| rank.generation > 0)?;
-                disks[side].rank = Some(raised(rank, Standing::Seeking, 10 + u64::from(left.promotions)));
-                disks[1 - side] = if is_replaced { Disk::default() } else { Disk { is_given_up: true, ..disks[1 - side] } };
+                disks[side].rank =
+                    Some(raised(rank, Standing::Seeking, 10 + u64::from(left.promotions)));
+                disks[1 - side] = if is_replaced {
+                    Disk::default()
+                } else {
+                    Disk { is_given_up: true, ..disks[1 - side] }
+                };
                 // A new history.
                 if rank.standing == Standing::Paired {
                     world.owed &= disks[side].writes;
@@ -237,27 +268,47 @@ impl Model for Mirror {
             world.process.map(|process| process.phase)
         }
         vec![
-            Property::always("a half in service has all that was acknowledged", |_, world: &World| {
-                (0..2).all(|side| !phase(world).is_some_and(|it| it.serves(side)) || world.is_whole(side))
-            }),
+            Property::always(
+                "a half in service has all that was acknowledged",
+                |_, world: &World| {
+                    (0..2).all(|side| {
+                        !phase(world).is_some_and(|it| it.serves(side)) || world.is_whole(side)
+                    })
+                },
+            ),
             Property::always("no open would go on with a stale half", |_, world: &World| {
                 let is_safe = |is_seen| match world.ruling(is_seen) {
                     Ruling::Tie => world.is_whole(0) && world.is_whole(1),
-                    Ruling::Leads(side) => world.is_whole(side) || world.disks[side].is_given_up && is_seen != [true; 2],
+                    Ruling::Leads(side) => {
+                        world.is_whole(side)
+                            || world.disks[side].is_given_up && is_seen != [true; 2]
+                    }
                     Ruling::Missing(_) | Ruling::Split => true,
                 };
                 [[true, true], [true, false], [false, true]].into_iter().all(is_safe)
             }),
-            Property::always("only a promotion splits the halves", |model: &Mirror, world: &World| {
-                world.ruling([true; 2]) != Ruling::Split || world.left.promotions < model.budget.promotions
+            Property::always(
+                "only a promotion splits the halves",
+                |model: &Mirror, world: &World| {
+                    world.ruling([true; 2]) != Ruling::Split
+                        || world.left.promotions < model.budget.promotions
+                },
+            ),
+            Property::always("no acknowledged write is overwritten", |_, world: &World| {
+                !world.has_overwritten
             }),
-            Property::always("no acknowledged write is overwritten", |_, world: &World| !world.has_overwritten),
-            Property::always("a half stores one rank at a time", |_, world: &World| !world.has_stored_twice),
+            Property::always("a half stores one rank at a time", |_, world: &World| {
+                !world.has_stored_twice
+            }),
             Property::sometimes("a half comes back", |_, world: &World| {
                 world.process.is_some_and(|it| it.phase == Phase::Paired && it.rank.generation > 3)
             }),
-            Property::sometimes("the log stops", |_, world: &World| matches!(phase(world), Some(Phase::Stopped(_)))),
-            Property::sometimes("the halves split", |_, world: &World| world.ruling([true; 2]) == Ruling::Split),
+            Property::sometimes("the log stops", |_, world: &World| {
+                matches!(phase(world), Some(Phase::Stopped(_)))
+            }),
+            Property::sometimes("the halves split", |_, world: &World| {
+                world.ruling([true; 2]) == Ruling::Split
+            }),
         ]
     }
 }
@@ -269,7 +320,8 @@ fn the_tables_lose_nothing_and_never_prefer_a_stale_half() {
     let model = Mirror { budget: BUDGET, lets_changes_return: Phase::lets_changes_return };
     let checker = model.checker().spawn_bfs().join();
     println!("{} states", checker.unique_state_count());
-    if let Some((broken, _)) = checker.discoveries().iter().find(|(name, _)| name.starts_with("no")) {
+    if let Some((broken, _)) = checker.discoveries().iter().find(|(name, _)| name.starts_with("no"))
+    {
         println!("promise 11 broken: {broken}");
     }
     checker.assert_properties();
@@ -277,7 +329,8 @@ fn the_tables_lose_nothing_and_never_prefer_a_stale_half() {
 
 #[test]
 fn the_model_finds_what_is_lost_by_acknowledging_before_the_rank_is_stored() {
-    let model = Mirror { budget: Budget { promotions: 0, ..BUDGET }, lets_changes_return: |_| true };
+    let model =
+        Mirror { budget: Budget { promotions: 0, ..BUDGET }, lets_changes_return: |_| true };
     let checker = model.checker().spawn_bfs().join();
     checker.assert_any_discovery("no open would go on with a stale half");
 }
@@ -287,9 +340,13 @@ fn the_manual_has_the_table_that_the_code_runs() {
     use {Change::*, Phase::*};
     let words = |text: String| text.replace("(0", "(S").replace("(1", "(O");
     let mut rows = Vec::new();
-    for phase in [Paired, Parting(0), Alone(0), Joining(0), Clearing(0), Confirming(0), Stopped(0)] {
-        let of_a_half = [Lost, Stored, NotStored].into_iter().flat_map(|change| [change(0), change(1)]);
-        for change in of_a_half.chain([Promoted, Near, Level]).filter(|&it| (phase, it) != (Paired, Lost(0))) {
+    for phase in [Paired, Parting(0), Alone(0), Joining(0), Clearing(0), Confirming(0), Stopped(0)]
+    {
+        let of_a_half =
+            [Lost, Stored, NotStored].into_iter().flat_map(|change| [change(0), change(1)]);
+        for change in
+            of_a_half.chain([Promoted, Near, Level]).filter(|&it| (phase, it) != (Paired, Lost(0)))
+        {
             if let Some((next, order)) = phase.after(change) {
                 let order = order.map_or(String::new(), |order| format!("`{order:?}` "));
                 rows.push(words(format!("| `{phase:?}` | `{change:?}` | `{next:?}` | {order}|")));

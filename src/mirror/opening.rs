@@ -25,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Opened {
     /// Those that are in service.
     pub links: [Option<Arc<Link>>; 2],
+    pub listing: Listing,
     pub rank: Rank,
     pub cause: Option<Error>,
     pub blocks: Blocks,
@@ -40,7 +41,8 @@ pub fn open(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>)
         return Err(found[side].absence(&dirs[side]));
     }
     if let Some(side) = (0..2).find(|&side| config.promote && is_deserted(&found, side))
-        && let Found::Half(link, _) | Found::Plain(link) = std::mem::replace(&mut found[side], Found::Empty)
+        && let Found::Half(link, _) | Found::Plain(link) =
+            std::mem::replace(&mut found[side], Found::Empty)
     {
         found[side] = Found::under(Link::new(promote(link.into_lock())?)?)?;
     }
@@ -60,9 +62,13 @@ pub fn open(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>)
         _ => None,
     });
     let blocks = links.iter().flatten().map(|link| link.place.blocks).reduce(Blocks::common);
+    let mut listing = Listing::default();
     let (survivor, cause, mended) = match (rule(found.each_ref().map(Found::rank)), &links) {
         (Ruling::Tie, [Some(a), Some(b)]) => match reconcile(config, [a, b])? {
-            Tie::Level(mended) => (None, None, mended),
+            Tie::Level(shared, mended) => {
+                listing = shared;
+                (None, None, mended)
+            }
             Tie::Broken(out, cause) => (Some(1 - out), Some(cause), [0; 2]),
         },
         (Ruling::Leads(side), _) => {
@@ -72,8 +78,15 @@ pub fn open(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>)
         _ => return Err(split(dirs.each_ref())),
     };
     let (rank, blocks) = (found[survivor.unwrap_or(0)].rank(), blocks.expect("a half rules"));
-    let mut opened =
-        Opened { links, rank: rank.expect("it rules"), cause, blocks, mended, is_gaining: false };
+    let mut opened = Opened {
+        links,
+        listing,
+        rank: rank.expect("it rules"),
+        cause,
+        blocks,
+        mended,
+        is_gaining: false,
+    };
     if let Some(side) = survivor {
         go_alone(&mut opened, side, (config, &found[1 - side]))?;
     }
@@ -93,7 +106,9 @@ fn is_deserted(found: &[Found; 2], side: Side) -> bool {
         _ => false,
     };
     let other = &found[1 - side];
-    is_half && matches!(other, Found::Empty | Found::Unusable(_)) && !is_unusable(other, ErrorKind::Locked)
+    is_half
+        && matches!(other, Found::Empty | Found::Unusable(_))
+        && !is_unusable(other, ErrorKind::Locked)
 }
 
 /// Looks at both at once. One that hangs holds up the open, unless the other has gone on alone.
@@ -176,6 +191,7 @@ fn missing(found: &[Found; 2], side: Side, dirs: &[Dir; 2]) -> Error {
 fn go_alone(opened: &mut Opened, side: Side, (config, other): (&Config, &Found)) -> Result<()> {
     opened.links[1 - side] = None;
     let (link, partner) = (opened.links[side].as_ref().expect("it rules"), &config.dirs[1 - side]);
+    opened.listing = Listing::of(link.dir())?;
     if opened.rank.standing == Standing::Seeking {
         opened.is_gaining = matches!(other, Found::Empty) || other.rank().is_some();
         // Its disk may need larger blocks than this one.
@@ -187,7 +203,7 @@ fn go_alone(opened: &mut Opened, side: Side, (config, other): (&Config, &Found))
             .into_iter()
             .fold(opened.blocks, Blocks::common);
     } else {
-        Listing::of(link.dir())?.expect_log(link.dir())?;
+        opened.listing.expect_log(link.dir())?;
     }
     if opened.rank.standing != Standing::Paired {
         return link.confirm_rank(&partner.path);

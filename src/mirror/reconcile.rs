@@ -23,8 +23,8 @@ use crate::store::{self, ControlFile, Listing, Purpose, Source};
 const ONE_UPDATE: u64 = 2;
 
 pub enum Tie {
-    /// With how many bytes each half got from the other.
-    Level([u64; 2]),
+    /// With the files that both have, and how many bytes each got from the other.
+    Level(Listing, [u64; 2]),
     /// This half is to be caught up.
     Broken(Side, Error),
 }
@@ -155,20 +155,18 @@ fn level(config: &Config, halves: &[Half<'_>; 2], lead: Side) -> Result<Result<T
             store::replace_kept(halves[side].link.dir(), control)?;
         }
     }
-    for (half, other) in halves.iter().zip(halves.iter().rev()) {
-        tidy(half, &other.listing, control, config.erases.then_some(end))?;
-    }
-    Ok(Ok(Tie::Level(mended.map(Cell::into_inner))))
+    let mut segments = &halves[0].listing.segments & &halves[1].listing.segments;
+    segments.retain(|&number| number <= control.highest);
+    let listing = Listing { has_control: true, segments, ..Listing::default() };
+    halves
+        .iter()
+        .try_for_each(|half| tidy(half, &listing, control, config.erases.then_some(end)))?;
+    Ok(Ok(Tie::Level(listing, mended.map(Cell::into_inner))))
 }
 
-/// Leaves only the files that both halves have and the log may use. The log erases what it finds in one
+/// Leaves only the files that are `kept`. The log erases what it finds in one
 /// half, so with `erase_from` each is erased here.
-fn tidy(
-    half: &Half<'_>,
-    other: &Listing,
-    control: &Control,
-    erase_from: Option<Lsn>,
-) -> Result<()> {
+fn tidy(half: &Half<'_>, kept: &Listing, control: &Control, erase_from: Option<Lsn>) -> Result<()> {
     half.source.close_files();
     for &number in &half.listing.segments {
         let is_spare = number < control.oldest();
@@ -176,7 +174,7 @@ fn tidy(
         {
             erase_past(&half.source.files, number, if is_spare { Lsn::ZERO } else { end })?;
         }
-        if number > control.highest || !other.segments.contains(&number) {
+        if !kept.segments.contains(&number) {
             half.link.dir().remove(&number.file_name())?;
         }
     }

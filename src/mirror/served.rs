@@ -14,7 +14,12 @@ use crate::store::{DirectIo, Segments};
 #[derive(Clone)]
 pub enum Log {
     /// The parts that own the directory, and so the mirror, are held weakly.
-    Running { progress: Arc<Progress>, retention: Weak<Retention>, watch: Arc<Watch>, files: Weak<Segments> },
+    Running {
+        progress: Arc<Progress>,
+        retention: Weak<Retention>,
+        watch: Arc<Watch>,
+        files: Weak<Segments>,
+    },
     /// Nobody writes it.
     Resting { control: Arc<Control>, end: Lsn },
 }

@@ -41,7 +41,11 @@ pub enum Extent {
 }
 
 impl<'a> Weaver<'a> {
-    pub fn new(halves: [Arc<Source>; 2], (epoch, finished): (Epoch, Lsn), permit: Permit<'a>) -> Weaver<'a> {
+    pub fn new(
+        halves: [Arc<Source>; 2],
+        (epoch, finished): (Epoch, Lsn),
+        permit: Permit<'a>,
+    ) -> Weaver<'a> {
         let scanners = halves.clone().map(|half| Scanner::new(half, epoch, Lsn::ZERO));
         Weaver { halves, scanners, permit, finished, run: None }
     }
@@ -178,7 +182,12 @@ impl<'a> Weaver<'a> {
             let changed = pairs.filter(|(good, bad)| good != bad).count() as u64;
             bad[own.clone()].copy_from_slice(&good[own.clone()]);
             if changed > 0 {
-                self.write_back(1 - sound, &bad, self.layout().segment_of(start), self.layout().file_offset(start))?;
+                self.write_back(
+                    1 - sound,
+                    &bad,
+                    self.layout().segment_of(start),
+                    self.layout().file_offset(start),
+                )?;
             }
             Ok(changed)
         })
@@ -224,8 +233,15 @@ impl<'a> Weaver<'a> {
         self.halves[side].checked_header(number).map(drop)
     }
 
-    fn replace_block(&self, side: Side, bytes: &[u8], number: SegmentNo, offset: u64) -> Result<()> {
-        let mut write = || self.write_back(side, bytes, number, offset).map(|()| bytes.len() as u64);
+    fn replace_block(
+        &self,
+        side: Side,
+        bytes: &[u8],
+        number: SegmentNo,
+        offset: u64,
+    ) -> Result<()> {
+        let mut write =
+            || self.write_back(side, bytes, number, offset).map(|()| bytes.len() as u64);
         (self.permit)(side, self.layout().lsn_at(number, offset), &mut write)
     }
 

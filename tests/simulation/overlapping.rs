@@ -18,7 +18,7 @@ use testkit::keys::AllKeys;
 use testkit::ledger::Ledger;
 use testkit::ledger::event::Event;
 use testkit::ledger::record::{Id, MIN_LEN};
-use testkit::support::is_segment;
+use testkit::support::{eventually, is_segment};
 use testkit::tap::{self, Tap};
 
 use crate::runner::number_from_env;
@@ -158,6 +158,7 @@ fn run(seed: u64, lives: u64) -> u64 {
     let (disk, mut rng) = (SimDisk::with_threads(seed), Rng::with_seed(seed));
     disk.set_stale_pages(true);
     let (ledger, mut written, mut overlaps) = (Mutex::new(Ledger::default()), Lsn::ZERO, 0);
+    let is_mirrored = seed % 6 >= 4;
     for run in 0..=lives {
         let mut options = options(&disk, &mut rng);
         if seed % 3 == 2 {
@@ -166,7 +167,15 @@ fn run(seed: u64, lives: u64) -> u64 {
                 options.compression(Compression::Lz4).encryption(keys).erase_freed(rng.bool());
             options = options.record_times(Duration::from_millis(5));
         }
+        if is_mirrored {
+            // A call that is struck often takes longer than this.
+            options = options.mirror("other").mirror_timeout(Duration::from_millis(rng.u64(3..30)));
+        }
         let wal = &options.open("log").unwrap();
+        if is_mirrored && rng.u8(..4) > 0 {
+            // Which also waits for a half that is behind. A busy machine can make one lag again.
+            let _ = wal.scrub().inspect_err(|it| assert!(it.kind() != ErrorKind::Damaged, "{it}"));
+        }
         let end = wal.recovery().end;
         assert!(end >= written, "the log ends at {end}, but was written out to {written}");
         ledger.lock().unwrap().add(Event::Opened(end, run));
@@ -201,6 +210,10 @@ fn run(seed: u64, lives: u64) -> u64 {
             assert!(!error.to_string().contains("panicked"), "{error}");
         }
         wal.close().unwrap_err();
+        if is_mirrored {
+            // Those of a half that has lagged may outlive the close.
+            eventually("no call is left", || volume.state.lock().unwrap().writing.is_empty());
+        }
         if fault == Fault::Io && rng.bool() {
             disk.power_cut();
         }

@@ -254,14 +254,13 @@ impl SimDisk {
 
     /// A mirror's threads keep a half locked until its calls have returned, which they now do.
     fn finish_calls(&self) {
-        let had_stalls = !std::mem::take(&mut self.state.lock().stalls).is_empty();
+        self.state.lock().stalls.clear();
         match &self.steps {
             Some(steps) => steps.finish_calls(),
-            None if had_stalls => {
+            None => {
                 let is_locked = |_: &u32| !self.state.lock().locks.is_empty();
-                (0..10_000).take_while(is_locked).for_each(|_| self.advance(NAP));
+                (0..2000).take_while(is_locked).for_each(|_| self.advance(NAP));
             }
-            None => {}
         }
     }
 

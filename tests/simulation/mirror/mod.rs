@@ -235,7 +235,8 @@ impl<'a> Run<'a> {
                 let end = wal.end_lsn();
                 wal.write_out(end).map(|()| self.oracle.model.acknowledge(end, false))
             }
-            (19, Log::Records(wal)) if self.rng.bool() => {
+            // A truncation rewrites a block, which a garbling disk may then destroy.
+            (19, Log::Records(wal)) if self.rng.bool() && !self.shape.garbling => {
                 let Some(entry) = self.oracle.model.pick(&mut self.rng, wal.first_lsn()) else {
                     return Ok(());
                 };
