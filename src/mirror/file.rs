@@ -75,6 +75,7 @@ impl MirroredFile {
         let (_turn, may_refuse) = (twin.pair.take_turn(), takes_space || node.is_new());
         let is_direct = self.0.mode.direct && range.is_some();
         let changed = self.call(Reach::Change, move |own, half, file| {
+            let _traffic = half.1.traffic.read();
             own.twin.judge(half, (action, &own.name), make(file), |error| {
                 is_direct && is_refusal(error)
                     || takes_space && error.kind() == ErrorKind::Unsupported

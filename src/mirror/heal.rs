@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::runtime::Event;
-use crate::store::{Mender, Purpose};
+use crate::store::{DirectIo, Mender, Purpose};
 
 const MOST_TRIES: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(50);
@@ -33,6 +33,15 @@ pub struct Scrubbed {
     pub checked_bytes: u64,
     /// How many were bad or missing in one half, and have been taken from the other.
     pub mended_bytes: u64,
+}
+
+/// What is read.
+#[derive(Clone, Copy, PartialEq)]
+enum Sight {
+    /// What the log would read.
+    Log,
+    /// Past the page cache if possible, which hides rot.
+    Device,
 }
 
 pub struct Healer {
@@ -69,7 +78,7 @@ impl Healer {
     pub fn resolve_doubt(&self, side: Side) -> bool {
         let Some(number) = self.doubts[side].lock().pop_first() else { return false };
         if let Some(View { control, .. }) = self.served.view() {
-            let _ = self.heal(control.layout.start_of(number), |weaver, view| {
+            let _ = self.heal((control.layout.start_of(number), Sight::Log), |weaver, view| {
                 weaver.mend_file(number, &Range::default(), view.written)
             });
         }
@@ -80,7 +89,7 @@ impl Healer {
     /// out. The result is `None` then, and if a checkpoint has let go of `lsn` meanwhile.
     fn heal<T>(
         &self,
-        lsn: Lsn,
+        (lsn, sight): (Lsn, Sight),
         work: impl FnOnce(&mut Weaver<'_>, &View) -> Result<T>,
     ) -> Result<Option<T>> {
         let links = self.pair.with(|state| {
@@ -90,10 +99,15 @@ impl Healer {
         let [(a, link_a), (b, link_b)] =
             [a, b].map(|link| (link.place.clone(), Arc::downgrade(&link)));
         let (links, layout) = ([link_a, link_b], view.control.layout);
-        let source = |place: &Place| place.source(layout, view.io, Purpose::Salvage);
+        let io = if sight == Sight::Device { DirectIo::Auto } else { view.io };
+        let source = |place: &Place| place.source(layout, io, Purpose::Salvage);
         let permit = |side: Side, at: Lsn, write: &mut dyn FnMut() -> Result<u64>| {
-            let (_writing, locked) = (self.writing.lock(), links[side].upgrade());
-            if locked.is_some() && self.pair.with(|state| state.has(side, &links[side])) {
+            let (_writing, link) = (self.writing.lock(), links[side].upgrade());
+            if let Some(link) =
+                link.filter(|_| self.pair.with(|state| state.has(side, &links[side])))
+            {
+                let _traffic =
+                    (!link.place.blocks.syncs_beside_writes).then(|| link.traffic.write());
                 let changed = self.served.holding(at, write).transpose()?;
                 self.mended[side].fetch_add(changed.unwrap_or(0), Relaxed);
             }
@@ -101,6 +115,7 @@ impl Healer {
         };
         let mut weaver =
             Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
+        weaver.writes_direct = view.io != DirectIo::Never;
         let outcome = surviving(|| work(&mut weaver, &view));
         if self.served.holding(lsn, || ()).is_none() {
             return Ok(None);
@@ -116,7 +131,7 @@ impl Healer {
     /// The same on a half's thread. It waits only as long as both halves are in service.
     fn have_healed<T: Send + 'static>(
         self: &Arc<Self>,
-        lsn: Lsn,
+        task: (Lsn, Sight),
         work: impl FnOnce(&mut Weaver<'_>, &View) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let (outcome, bell) = (Arc::new(Mutex::new(None)), Arc::<Event>::default());
@@ -124,7 +139,7 @@ impl Healer {
         let is_paired = || self.pair.with(|state| state.phase == Phase::Paired && !state.is_closed);
         if is_paired() {
             self.pair.lanes[1].post(
-                move || healer.heal(lsn, work),
+                move || healer.heal(task, work),
                 move |healed| {
                     *told.lock() = Some(healed);
                     rung.notify();
@@ -139,11 +154,12 @@ impl Healer {
 
     /// Mends what an open reads of a log that is cut at `end`. The caller holds its segments.
     pub fn prepare_cut(self: &Arc<Self>, end: Lsn) {
-        let _ = self.have_healed(end, move |weaver, View { control, written, .. }| {
-            let mut tail = control.layout.segment_of(end).through(control.highest);
-            tail.try_for_each(|number| weaver.mend_header(number))?;
-            weaver.mend_last_block(control.first().min(end)..end.min(*written))
-        });
+        let _ =
+            self.have_healed((end, Sight::Log), move |weaver, View { control, written, .. }| {
+                let mut tail = control.layout.segment_of(end).through(control.highest);
+                tail.try_for_each(|number| weaver.mend_header(number))?;
+                weaver.mend_last_block(control.first().min(end)..end.min(*written))
+            });
     }
 
     /// Checks and mends all that the log keeps. A half that is out of service gets a few tries to come back.
@@ -170,11 +186,12 @@ impl Healer {
             let piece = move |weaver: &mut Weaver<'_>, _: &View| {
                 let (reached, damage) = weaver.weave_all(from..until, end)?;
                 for number in layout.segment_of(from).through(layout.segment_before(reached)) {
+                    weaver.sync(number)?;
                     weaver.mend_file(number, &(from..reached), end)?;
                 }
                 Ok((reached, damage))
             };
-            if let Some((reached, found)) = self.have_healed(from, piece)? {
+            if let Some((reached, found)) = self.have_healed((from, Sight::Device), piece)? {
                 checked_bytes += reached.since(from);
                 (at, damage) = (reached, damage.or(found));
             }
@@ -185,7 +202,7 @@ impl Healer {
 
 impl Mender for Healer {
     fn mend(self: Arc<Self>, at: Lsn) {
-        let _ = self.have_healed(at, move |weaver, view| {
+        let _ = self.have_healed((at, Sight::Log), move |weaver, view| {
             let (limit, layout) = (view.written, view.control.layout);
             let at = weaver.start_of_record(at, view.control.first()..limit)?;
             let reached = weaver.weave(at..limit, limit, Extent::BadSpan)?;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::table::Side;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,6 +21,8 @@ pub struct Link {
     pub files: Mutex<BTreeMap<u64, Arc<dyn File>>>,
     /// The id that each file had when it was first seen, by the number of its node.
     pub ids: Mutex<BTreeMap<u64, u128>>,
+    /// Shared by the log's writes and syncs. Healing takes it where a write and a sync must not overlap.
+    pub traffic: RwLock<()>,
     lock: Mutex<Lock>,
 }
 
@@ -40,8 +42,8 @@ impl Place {
 impl Link {
     pub fn new(lock: Lock) -> Result<Arc<Link>> {
         let place = Place { dir: lock.dir.clone(), blocks: lock.blocks()? };
-        let (files, ids) = Default::default();
-        Ok(Arc::new(Link { place, files, ids, lock: Mutex::new(lock) }))
+        let (files, ids, traffic) = Default::default();
+        Ok(Arc::new(Link { place, files, ids, traffic, lock: Mutex::new(lock) }))
     }
 
     /// For a link that nobody else has yet.

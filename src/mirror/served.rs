@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use crate::error::Error;
 use crate::format::control::Control;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
@@ -72,6 +73,13 @@ impl Served {
         let hold = retention.hold();
         let is_kept = hold.control.layout.segment_of(lsn) >= hold.control.oldest();
         (is_kept && progress.check_accepting().is_ok()).then(work)
+    }
+
+    /// Poisons the log now, and not only at its next write.
+    pub fn stop(&self, cause: Error) {
+        if let Some(Log::Running { progress, .. }) = self.log() {
+            progress.fail(cause);
+        }
     }
 
     /// Has the log tell of its health again, even if it is at rest.

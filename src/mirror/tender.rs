@@ -253,7 +253,8 @@ impl Task for Tender {
             ((!state.is_closed).then_some(state.phase), state.rank, survivor)
         });
         let Some(phase) = phase.filter(|phase| !matches!(phase, Phase::Stopped(_))) else {
-            self.stage = Stage::Resting(now);
+            let cause = self.pair.with(|state| state.cause.clone());
+            phase.and(cause).into_iter().for_each(|cause| self.served.stop(cause));
             return Next::Done;
         };
         match (std::mem::replace(&mut self.stage, Stage::Resting(now)), phase, survivor) {

@@ -28,6 +28,7 @@ pub struct Weaver<'a> {
     permit: Permit<'a>,
     /// From this block on the log may be writing, so bad bytes there are an error. Catching up mends them.
     finished: Lsn,
+    pub writes_direct: bool,
     /// Bytes that are yet to be written back, and the half in which they are sound.
     run: Option<(Range<Lsn>, Side)>,
 }
@@ -47,7 +48,7 @@ impl<'a> Weaver<'a> {
         permit: Permit<'a>,
     ) -> Weaver<'a> {
         let scanners = halves.clone().map(|half| Scanner::new(half, epoch, Lsn::ZERO));
-        Weaver { halves, scanners, permit, finished, run: None }
+        Weaver { halves, scanners, permit, finished, writes_direct: true, run: None }
     }
 
     fn layout(&self) -> Layout {
@@ -214,6 +215,15 @@ impl<'a> Weaver<'a> {
         Ok(())
     }
 
+    /// Makes durable what was read. It may be an earlier write-back whose sync never came.
+    pub fn sync(&self, number: SegmentNo) -> Result<()> {
+        self.halves.iter().enumerate().try_for_each(|(side, half)| {
+            let sync =
+                || half.files.sync(&half.files.open(number, OpenMode::WRITE)?, SyncKind::Data);
+            (self.permit)(side, self.layout().start_of(number), &mut || sync().map(|()| 0))
+        })
+    }
+
     pub fn mend_header(&self, number: SegmentNo) -> Result<()> {
         let (side, from) = match self.halves.each_ref().map(|half| half.checked_header(number)) {
             [Ok(_), Ok(_)] => return Ok(()),
@@ -250,7 +260,8 @@ impl<'a> Weaver<'a> {
         if offset >= self.layout().page_size && at >= self.finished {
             return Err(files.locate(Error::damaged_with("this half's last block is bad"), at));
         }
-        let mut handle = files.open(number, OpenMode::WRITE)?;
+        let mut handle =
+            files.open_as(number, OpenMode { direct: self.writes_direct, ..OpenMode::WRITE })?;
         files.write_at(&mut handle, [bytes], offset)?;
         files.sync(&handle, SyncKind::Data)
     }

@@ -80,7 +80,7 @@ fn a_level_out_of_range_is_refused_before_anything_is_made() {
 
 #[test]
 fn an_unknown_required_feature_is_refused_by_name_and_changes_nothing() {
-    for (bit, name) in [(7, "mirror"), (31, "later feature")] {
+    for (bit, name) in [(8, "later feature"), (31, "later feature")] {
         let dir = temp_dir();
         commit(&lz4().open(&dir).unwrap(), [b"record"]);
         forge::control(&dir, |block| forge::set(block, REQUIRED, 0b11 | 1 << bit));

@@ -42,6 +42,7 @@ FEATURE_NAMES = {
     Feature.TIMES: "times",
     Feature.STREAMS: "streams",
     Feature.SLOT_LIMITS: "slot_limits",
+    Feature.MIRROR: "mirror",
 }
 EXIT_WRONG_KEY, EXIT_DAMAGE = 2, 3
 

@@ -15,6 +15,7 @@ from random import Random
 
 from . import mounts
 from .fuse import Image
+from .mirrored import Mirrored
 from .processes import defer_signals
 from .series import Series
 
@@ -30,6 +31,7 @@ def arguments() -> argparse.Namespace:
         default=os.environ.get("PAGEWAL_SEED", Random().getrandbits(32)),
         help="fixes the choices, not thread timing (default PAGEWAL_SEED, or random)",
     )
+    add("--mirror", action="store_true", help="cut two images under a mirror")
     add("--keep", type=Path, metavar="DIR", help="save each failure's image here")
     add(
         "--if-possible",
@@ -55,7 +57,7 @@ def passes(series: Series[Image], args: argparse.Namespace) -> bool:
     failed = series.run(args.cuts, args.keep)
     tally = ", ".join(f"{n} {word}" for word, n in sorted(series.tally.items()))
     print(
-        f"== {series.fs.name}: {args.cuts} cuts, {failed} failed, seed {args.seed}, "
+        f"== {series.name}: {args.cuts} cuts, {failed} failed, seed {args.seed}, "
         f"{time.monotonic() - began:.0f} s ({tally})",
         flush=True,
     )
@@ -66,9 +68,16 @@ def passes_on(name: str, workload: Path, args: argparse.Namespace) -> bool:
     rng = Random(f"{args.seed} {name}")
     with tempfile.TemporaryDirectory(prefix="powercut-") as made:
         temp = Path(made).resolve()
+        (other := temp / "other").mkdir()
+
+        def run(*pair: mounts.FileSystem[Image]) -> bool:
+            if args.mirror:
+                return passes(Mirrored((pair[0], pair[1]), workload, temp, rng), args)
+            return passes(Series(pair[0], workload, temp, rng), args)
+
         if name == "strict":
-            return passes(Series(mounts.Strict(temp, rng), workload, temp, rng), args)
-        return passes(Series(mounts.Real(name, temp), workload, temp, rng), args)
+            return run(mounts.Strict(temp, rng), mounts.Strict(other, rng))
+        return run(mounts.Real(name, temp), mounts.Real(name, other))
 
 
 def main() -> int:

@@ -33,11 +33,16 @@ class Series(Generic[Image]):
         self.fs, self.workload, self.rng = fs, workload, rng
         self.events, self.output = temp / "events", temp / "output"
         self.image = self.blank = fs.blank()
+        self.name = fs.name
         self.recovery_seconds = 0.1  # What a writer last took to print its first line.
         self.tally: Counter[str] = Counter()  # Lines, by their first word.
 
     def command(self, role: str) -> list[str | Path]:
         return [self.workload, role, self.fs.point, str(self.rng.getrandbits(64))]
+
+    def start_over(self) -> None:
+        self.image = self.blank
+        self.events.write_text("")
 
     def save_events(self) -> None:
         printed = self.output.read_text()
@@ -93,8 +98,8 @@ class Series(Generic[Image]):
                 wait(over, 0.05)
             yield f"{moment}, streams" if role == "write-streams" else moment
 
-    def cut(self, story: list[str]) -> None:
-        """Write and cut once, adding what happens to story."""
+    def snapshot(self, storage: Volatile[Image], story: list[str], what: str) -> Image:
+        """Return what a cut leaves of storage, which is stopped."""
         odds, dice = self.rng.choice(SURVIVAL_ODDS), Random(self.rng.random())
         tosses: list[bool] = []
 
@@ -102,16 +107,24 @@ class Series(Generic[Image]):
             tosses.append(dice.random() < odds)
             return tosses[-1]
 
+        image = storage.snapshot(survives)
+        story.append(f"{what} kept {sum(tosses)}/{len(tosses)} changes")
+        return image
+
+    def kill_some(self, storage: Volatile[Image], story: list[str]) -> None:
+        for _ in range(self.rng.choice([0, 0, 0, 1, 1, 2])):
+            with self.writing(storage, cutting=False) as moment:
+                story.append(f"kill ({moment})")
+            self.save_events()
+
+    def cut(self, story: list[str]) -> None:
+        """Write and cut once, adding what happens to story."""
         with self.fs.mounted(self.image) as storage:
-            for _ in range(self.rng.choice([0, 0, 0, 1, 1, 2])):
-                with self.writing(storage, cutting=False) as moment:
-                    story.append(f"kill ({moment})")
-                self.save_events()
+            self.kill_some(storage, story)
             writing = self.writing(storage, cutting=True, killed=bool(story))
             with writing as moment, storage.busy:
                 self.save_events()
-                self.image = storage.snapshot(survives)
-                story.append(f"cut ({moment}) kept {sum(tosses)}/{len(tosses)} changes")
+                self.image = self.snapshot(storage, story, f"cut ({moment})")
 
     def check(self) -> None:
         command = [*self.command("check"), self.events]
@@ -124,20 +137,20 @@ class Series(Generic[Image]):
             if checker.returncode < 0:
                 raise Failure(f"the checker died of signal {-checker.returncode}")
 
-    def keep(self, parent: Path, number: int) -> None:
+    def keep(self, parent: Path, number: int) -> Path:
         """Save the latest snapshot, and the lines printed before it."""
         parent.mkdir(parents=True, exist_ok=True)
         kept = Path(tempfile.mkdtemp(prefix=f"{self.fs.name}-{number}-", dir=parent))
         (kept / "events").write_bytes(self.events.read_bytes())
         self.fs.export(self.image, kept / "image")
+        return kept
 
     def run(self, cuts: int, keep: Path | None) -> int:
         """Make all the cuts, and return how many failed."""
         failed = depth = 0
         for number in range(1, cuts + 1):
             if depth % CUTS_PER_LOG == 0:
-                self.image = self.blank
-                self.events.write_text("")
+                self.start_over()
             story: list[str] = []
             try:
                 self.cut(story)
@@ -147,7 +160,7 @@ class Series(Generic[Image]):
                 depth, verdict, failed = 0, f"FAILED: {failure}", failed + 1
                 if keep:
                     self.keep(keep, number)
-            print(f"{self.fs.name} {number}: {', '.join(story)}: {verdict}", flush=True)
+            print(f"{self.name} {number}: {', '.join(story)}: {verdict}", flush=True)
         if not failed and not self.tally["committed"]:
             raise OSError("nothing was committed, so nothing was tested; add cuts")
         return failed

@@ -13,7 +13,7 @@ use testkit::support::shifted;
 use crate::event::Event;
 use crate::ledger::Ledger;
 use crate::record::{self, Id};
-use crate::{LOG, copies, options, streams};
+use crate::{LOG, copies, mirror, options, streams};
 
 /// How many block boundaries past a torn tail's start are tried.
 const MOST_PROBES: usize = 4;
@@ -26,6 +26,7 @@ pub struct Probe {
 
 /// `probe_events` is how many of the ledger's events come from earlier probes.
 pub fn check(root: &Path, mut ledger: Ledger, probe_events: usize, rng: &mut Rng) -> Option<Probe> {
+    let is_promoted = probe_events == 0 && mirror::lose_a_half(&root.join(LOG), rng);
     let wal = options::open(&root.join(LOG), rng);
     let (end, checkpoint) = (wal.recovery().end, wal.replay().unwrap().position());
     assert!(!wal.recovery().created || ledger.origin().is_none(), "the log has vanished");
@@ -38,7 +39,10 @@ pub fn check(root: &Path, mut ledger: Ledger, probe_events: usize, rng: &mut Rng
 
     let probes = probe_events / 2;
     if probes == 0 {
-        copies::check_archive(root, &wal, &mut ledger);
+        // A promotion may have changed the history.
+        if !is_promoted {
+            copies::check_archive(root, &wal, &mut ledger);
+        }
         copies::check_backups(root, &wal, &mut ledger);
         streams::check(root, &ledger, rng);
     }

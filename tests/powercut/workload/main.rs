@@ -1,9 +1,10 @@
 //! The program whose power is cut, and the check of what it leaves. `../run` starts both.
 //!
-//! Anything on standard error fails the cut.
+//! Anything on standard error fails the cut. With `PAGEWAL_MIRROR`, each log has a mirror in that directory.
 
 mod checker;
 mod copies;
+mod mirror;
 mod options;
 mod streams;
 mod writer;

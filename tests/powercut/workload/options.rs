@@ -13,6 +13,7 @@ use testkit::support::is_segment;
 use testkit::tap::{Call, Tap};
 
 use crate::event::Event;
+use crate::mirror;
 
 pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
     open_with(dir, random(rng), rng)
@@ -20,7 +21,7 @@ pub fn open(dir: &Path, rng: &mut Rng) -> Wal {
 
 fn open_with(dir: &Path, options: Options, rng: &mut Rng) -> Wal {
     let options = if rng.u8(..3) == 0 { with_features(options, rng) } else { options };
-    let opened = open_with_keys(dir, options, rng.u32(1..3));
+    let opened = open_with_keys(dir, mirror::add_to(options, dir), rng.u32(1..3));
     opened.unwrap_or_else(|error| panic!("open failed: {error}"))
 }
 

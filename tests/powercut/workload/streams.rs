@@ -11,7 +11,7 @@ use testkit::streams::{Script, change_of};
 
 use crate::event::Event;
 use crate::ledger::Ledger;
-use crate::options;
+use crate::{mirror, options};
 
 const DIR: &str = "streams";
 const AUTHORS: u64 = 3;
@@ -23,7 +23,9 @@ fn open(root: &Path, rng: &mut Rng) -> Streams {
     if rng.u8(..8) == 0 || inspect::open(&dir).is_ok_and(|log| !log.key_ids().is_empty()) {
         options = options.encryption(AllKeys(1)).encrypt_existing(true);
     }
-    options.open_streams(dir).unwrap_or_else(|error| panic!("opening streams failed: {error}"))
+    mirror::add_to(options, &dir)
+        .open_streams(dir)
+        .unwrap_or_else(|error| panic!("opening streams failed: {error}"))
 }
 
 pub fn write(root: &Path, mut rng: Rng) {
@@ -46,6 +48,7 @@ pub fn write(root: &Path, mut rng: Rng) {
 }
 
 pub fn check(root: &Path, ledger: &Ledger, rng: &mut Rng) {
+    mirror::lose_a_half(&root.join(DIR), rng);
     let streams = open(root, rng);
     assert_eq!(streams.incomplete(), [], "streams are incomplete");
     for author in 0..AUTHORS {

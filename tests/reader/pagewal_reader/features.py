@@ -23,6 +23,7 @@ class Feature(IntFlag):
     TIMES = 16
     STREAMS = 32
     SLOT_LIMITS = 64
+    MIRROR = 128
 
 
 @dataclass(frozen=True)

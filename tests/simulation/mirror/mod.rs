@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
         let has_jumped = self.disks.state().struck.iter().any(|it| matches!(it, Trouble::Stall(_)));
         ensure!(
             11,
-            time < 4 * TIMEOUT || has_jumped || self.are_both_frail(),
+            time < 4 * TIMEOUT || has_jumped || self.disks.disk.is_down() || self.are_both_frail(),
             "a flush took {time:?}"
         );
         Ok(())
@@ -274,6 +274,7 @@ impl<'a> Run<'a> {
     fn settle(&mut self, log: &Log) -> Checked {
         self.disks.note(|| "settle".to_owned());
         (0..2).for_each(|side| self.disks.put_right(side));
+        self.disks.disk.advance(Duration::ZERO);
         let is_hopeless = self.are_both_frail() && self.is_rotten.contains(&true);
         if matches!(log.health(), Health::Failed(_)) || is_hopeless {
             return Ok(());
