@@ -191,9 +191,14 @@ impl Pair {
         User(self.clone())
     }
 
-    pub fn wake_all(&self) {
+    pub fn wake_callers(&self) {
         let waiting = self.state.lock().waiting.clone();
-        waiting.iter().chain(&self.bells).for_each(|bell| bell.notify());
+        waiting.iter().for_each(|bell| bell.notify());
+    }
+
+    pub fn wake_all(&self) {
+        self.wake_callers();
+        self.bells.iter().for_each(|bell| bell.notify());
     }
 
     /// Takes the table's step for `change`, and tells whether there is one. `prepare` runs just before

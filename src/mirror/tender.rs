@@ -94,15 +94,17 @@ impl Tender {
         self.pair.scheduler.now() + self.rest
     }
 
+    fn note_failed_try(&self) {
+        self.pair.with(|state| state.failed_tries += 1);
+        self.pair.wake_callers();
+    }
+
     fn fail(&mut self, cause: Error, until: Moment) -> Next {
         self.pair.tell(Change::Lost(self.side), |state| matches!(state.phase, Phase::Joining(_)));
         self.names.set_tracking(false);
         self.stage = Stage::Resting(until);
-        self.pair.with(|state| {
-            (state.cause, state.is_catching_up) = (Some(cause), false);
-            state.failed_tries += 1;
-        });
-        self.pair.wake_all();
+        self.pair.with(|state| (state.cause, state.is_catching_up) = (Some(cause), false));
+        self.note_failed_try();
         Next::Again
     }
 
@@ -114,7 +116,11 @@ impl Tender {
         };
         // In this order, so that a change is in the backlog unless the view has it.
         self.names.set_tracking(true);
-        let Some(view) = self.served.view() else { return Next::BellOr(now + LOOK_INTERVAL) };
+        let Some(view) = self.served.view() else {
+            self.names.set_tracking(false);
+            self.note_failed_try();
+            return Next::BellOr(now + LOOK_INTERVAL);
+        };
         match surviving(|| Copier::new((survivor, link), (&self.names, &view), self.erases)) {
             Ok(copier) => {
                 self.stage = Stage::Trying(Try { copier, step: Step::Checking }.into());
@@ -196,8 +202,7 @@ impl Tender {
                 self.names.set_brake(0);
                 *step = Step::Resting(if was_slow { self.back_off() } else { now + RESTS[0] / 10 });
                 if was_slow {
-                    self.pair.with(|state| state.failed_tries += 1);
-                    self.pair.wake_all();
+                    self.note_failed_try();
                 }
             }
         }
@@ -209,6 +214,7 @@ impl Tender {
             // The log has failed, or is being closed or cut. None of that may wait for a join.
             self.pair.tell(Change::Lost(self.side), |_| true);
             self.stage = Stage::Trying(attempt);
+            self.note_failed_try();
             return Next::BellOr(now + LOOK_INTERVAL);
         };
         match surviving(|| self.advance(&mut attempt, &view, phase)) {
@@ -267,10 +273,9 @@ impl Task for Tender {
                 }
                 self.stage = Stage::Resting(self.back_off());
                 // One that did not get as far as being in service.
-                self.pair.with(|state| {
-                    state.failed_tries += u64::from(std::mem::take(&mut state.is_catching_up))
-                });
-                self.pair.wake_all();
+                if self.pair.with(|state| std::mem::take(&mut state.is_catching_up)) {
+                    self.note_failed_try();
+                }
                 Next::Again
             }
             (Stage::Resting(until), Phase::Alone(_), Some(survivor)) => {

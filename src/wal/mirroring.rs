@@ -16,7 +16,7 @@ impl Wal {
     /// Reads all that the log keeps in both halves, and mends each from the other. Commits go on meanwhile.
     ///
     /// Readers see only one half, so run this now and then to find rot in the other. A half that is out of
-    /// service is first caught up.
+    /// service is first caught up, and this waits for it even if it hangs.
     ///
     /// # Errors
     /// - [`Damaged`] for the first record that is bad in both halves. All else has been mended.
