@@ -279,17 +279,21 @@ impl<'a> Run<'a> {
         if matches!(log.health(), Health::Failed(_)) || is_hopeless {
             return Ok(());
         }
-        let mut scrubbed = log.scrub();
+        let out = log.halves().iter().position(|half| half.state == HalfState::OutOfService);
+        let replaced = out.filter(|_| self.rng.u8(..3) == 0);
+        let mut scrubbed = replaced.is_none().then(|| log.scrub());
         if let Some(side) = log.halves().iter().position(|half| half.cause.is_some()) {
             // It has lost the file that shows whose it is.
-            let is_lost =
-                self.is_rotten[side] || !self.disks.exists(side) || self.is_frail == [false; 2];
+            let is_lost = replaced.is_some()
+                || self.is_rotten[side]
+                || !self.disks.exists(side)
+                || self.is_frail == [false; 2];
             ensure!(11, is_lost, "a half does not come back: {scrubbed:?}");
             self.disks.replace(side);
-            scrubbed = log.promote().and_then(|()| log.scrub());
+            scrubbed = Some(log.promote().and_then(|()| log.scrub()));
             self.tally.add("disks replaced under a running log", 1);
         }
-        ensure!(11, scrubbed.is_ok(), "a scrub gives {scrubbed:?}");
+        ensure!(11, matches!(scrubbed, Some(Ok(_))), "a scrub gives {scrubbed:?}");
         ensure!(
             11,
             matches!(log.health(), Health::Healthy | Health::Degraded(_)),
@@ -299,6 +303,8 @@ impl<'a> Run<'a> {
         self.disks.state().has_failed = [false; 2];
         self.is_frail =
             one_of(&mut self.rng, [[true, false], [true, false], [false, true], [true, true]]);
+        self.is_rotten = self.disks.state().is_worn;
+        self.is_frail = [0, 1].map(|side| self.is_frail[side] || self.is_rotten[side]);
         self.disks.note(|| format!("frail: {:?}", self.is_frail));
         self.tally.add("mirrors that came level", 1);
         Ok(())

@@ -35,6 +35,8 @@ pub struct State {
     pub is_calm: bool,
     /// Whether each disk has failed a call, been full or been away since it was last put right.
     pub has_failed: [bool; 2],
+    /// Whether each has had an unreadable block, which may live on in a file that is reused.
+    pub is_worn: [bool; 2],
     /// All that has struck since this was last emptied.
     pub struck: Vec<Trouble>,
     pub trace: Option<Vec<String>>,
@@ -143,6 +145,7 @@ impl Disks {
     /// Leaves nothing of a half.
     pub fn replace(&self, side: usize) {
         self.put_right(side);
+        self.state().is_worn[side] = false;
         let _ = self.disk.delete_path(HALVES[side]);
     }
 
@@ -185,6 +188,7 @@ impl Disks {
                 return self.disk.delete_path(path).is_ok();
             }
             1..3 if most >= 4096 || most == 1 && offset < 4096 => {
+                self.state().is_worn[side] = true;
                 return self.disk.make_unreadable(path, offset).is_ok();
             }
             3..6 => content[offset as usize..][..len].fill(0),
