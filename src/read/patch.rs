@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::iter::repeat;
 use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
@@ -94,6 +95,20 @@ struct Splice {
     turns: Vec<(Lsn, usize)>,
 }
 
+/// A place where copies differ, with each one's byte there.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Joint {
+    lsn: Lsn,
+    bytes: Vec<u8>,
+}
+
+impl Joint {
+    /// A splice need not leave a copy before the first byte that is bad in it.
+    fn turns_from(&self, from: usize, copies: &[usize]) -> impl Iterator<Item = usize> {
+        copies.iter().copied().filter(move |&to| self.bytes[to] != self.bytes[from])
+    }
+}
+
 impl Splice {
     fn last(&self) -> usize {
         self.turns.last().map_or(self.first, |&(_, copy)| copy)
@@ -112,9 +127,14 @@ fn splice_payload(windows: &mut [Window], header: &Header) -> Result<Option<Spli
     if let Some(first) = whole.iter().position(|&crc| crc == header.payload_crc) {
         return Ok(Some(Splice { first, turns: Vec::new() }));
     }
-    let candidates = distinct(&whole);
+    let mut candidates = distinct(&whole);
+    // A copy that has only zeros here, as one without the file does, would crowd out likelier splices.
+    if candidates.len() > 2 {
+        let of_zeros = !multiply(!0, factor_for(header.len.into()));
+        candidates.retain(|&copy| whole[copy] != of_zeros);
+    }
     let joints = likeliest_joints(windows, &range, &candidates)?;
-    let mut sorted = joints.clone();
+    let mut sorted = Vec::from_iter(joints.iter().map(|joint| joint.lsn));
     sorted.sort();
     // A checksum is linear. So the bytes of one copy up to a joint have a share in the checksum of
     // the whole, and a splice is judged from those shares without reading anything.
@@ -170,29 +190,39 @@ fn checksums_up_to(windows: &mut [Window], mut start: Lsn, ends: &[Lsn]) -> Resu
 /// The places in `range` where the damage of one of `copies` may begin, the likeliest first.
 ///
 /// That is wherever two differ, and the longer they have agreed just before, the likelier. Agreeing
-/// on zeros counts for little, since a zeroed span does that too.
+/// on zeros counts for little, since a zeroed span does that too. One copy's damage can also begin
+/// just where another's ends: a few bytes after that began, or at the end of a run of lost bytes, a
+/// sector or a file.
 fn likeliest_joints(
     windows: &mut [Window],
     range: &Range<Lsn>,
     copies: &[usize],
-) -> Result<Vec<Lsn>> {
-    const NOT_ZERO: u64 = 1 << 10;
+) -> Result<Vec<Joint>> {
+    /// The weight of agreeing on one byte other than zero.
+    const BYTE: u64 = 1 << 10;
     let pairs = copies.iter().flat_map(|&a| copies.iter().map(move |&b| (a, b, 0u64)));
     let mut agreements = Vec::from_iter(pairs.filter(|(a, b, _)| a < b));
+    // For each copy, how many of its last bytes are zero where another's are not.
+    let mut blanks = vec![0; copies.len()];
     let (mut best, mut has_differed, mut bonus) = (BinaryHeap::new(), false, 0);
     let segment = windows[0].source.files.layout.segment_size;
     side_by_side(windows, range, |from, bytes| {
         for (index, lsn) in (0..bytes[0].len()).map(|index| (index, from.plus(index as u64))) {
-            // One copy's lost sectors or files can end just where another's begin.
             if lsn.offset_in(SECTOR) == 0 {
-                bonus = bonus.max(if lsn.offset_in(segment) == 0 { 1 << 40 } else { 2 * NOT_ZERO });
+                bonus = bonus.max(if lsn.offset_in(segment) == 0 { BYTE << 30 } else { BYTE / 2 });
             }
             let mut weight = None;
             for (a, b, agreed) in &mut agreements {
                 match (bytes[*a][index], bytes[*b][index]) {
                     (0, 0) => *agreed += 1,
-                    (a, b) if a == b => *agreed += NOT_ZERO,
-                    _ => weight = weight.max(Some(take(agreed))),
+                    (a, b) if a == b => *agreed += BYTE,
+                    _ => weight = weight.max(Some(replace(agreed, (16 * BYTE).min(*agreed) / 2))),
+                }
+            }
+            for (blank, &copy) in blanks.iter_mut().zip(copies) {
+                match bytes[copy][index] {
+                    0 => *blank += u64::from(weight.is_some()),
+                    _ => bonus = bonus.max(take(blank).saturating_sub(1) * BYTE),
                 }
             }
             let Some(weight) = weight.map(|weight| weight + take(&mut bonus)) else { continue };
@@ -200,27 +230,37 @@ fn likeliest_joints(
             if !replace(&mut has_differed, true) {
                 continue;
             }
-            let joint = (Reverse(weight), lsn);
-            if best.len() < MOST_SPLICES as usize / 2 {
-                best.push(joint);
-            } else if let Some(mut worst) = best.peek_mut().filter(|worst| joint < **worst) {
-                *worst = joint;
+            let is_full = best.len() == MOST_SPLICES as usize / 2;
+            if is_full && best.peek().is_some_and(|&(Reverse(least), _)| least >= weight) {
+                continue;
+            }
+            let bytes = bytes.iter().map(|bytes| bytes[index]).collect();
+            best.push((Reverse(weight), Joint { lsn, bytes }));
+            if is_full {
+                best.pop();
             }
         }
     })?;
-    Ok(best.into_sorted_vec().into_iter().map(|(_, lsn)| lsn).collect())
+    Ok(best.into_sorted_vec().into_iter().map(|(_, joint)| joint).collect())
 }
 
 /// The first splice that `is_right`. Those with fewer joints go first, and the more joints a splice
 /// has, the fewer of the likeliest it chooses from.
 fn search(
     copies: &[usize],
-    joints: &[Lsn],
+    joints: &[Joint],
     is_right: &mut dyn FnMut(&Splice) -> bool,
 ) -> Option<Splice> {
-    (0..=MOST_JOINTS).find_map(|count| {
-        let mut joints = joints[..affordable(copies.len(), count, joints.len())].to_vec();
+    let likeliest = |number: usize| {
+        let mut joints = Vec::from_iter(&joints[..number]);
         joints.sort();
+        joints
+    };
+    let numbers = Vec::from_iter(1..=joints.len());
+    (0..=MOST_JOINTS).find_map(|count| {
+        let is_affordable =
+            |&number: &_| splices(copies, &likeliest(number), count) <= MOST_SPLICES;
+        let joints = likeliest(numbers.partition_point(is_affordable));
         copies.iter().find_map(|&first| {
             let mut splice = Splice { first, turns: Vec::new() };
             complete(&mut splice, (copies, &joints), count, is_right).then_some(splice)
@@ -231,7 +271,7 @@ fn search(
 /// Tries each way to add `count` of `joints` to `splice`, and leaves it at the first that `is_right`.
 fn complete(
     splice: &mut Splice,
-    (copies, joints): (&[usize], &[Lsn]),
+    (copies, joints): (&[usize], &[&Joint]),
     count: usize,
     is_right: &mut dyn FnMut(&Splice) -> bool,
 ) -> bool {
@@ -239,9 +279,9 @@ fn complete(
         return is_right(splice);
     }
     let current = splice.last();
-    for (index, &joint) in joints.iter().enumerate() {
-        for &copy in copies.iter().filter(|&&copy| copy != current) {
-            splice.turns.push((joint, copy));
+    for (index, joint) in joints.iter().enumerate().take((joints.len() + 1).saturating_sub(count)) {
+        for copy in joint.turns_from(current, copies) {
+            splice.turns.push((joint.lsn, copy));
             if complete(splice, (copies, &joints[index + 1..]), count - 1, is_right) {
                 return true;
             }
@@ -251,15 +291,19 @@ fn complete(
     false
 }
 
-/// From how many of `known` joints `count` can be chosen in every way, within [`MOST_SPLICES`].
-fn affordable(copies: usize, count: usize, known: usize) -> usize {
-    let splices = |joints: usize| {
-        (0..count).fold(copies as u64, |ways, chosen| {
-            let more = ((joints - chosen) as u64).saturating_mul(copies as u64 - 1);
-            ways.saturating_mul(more) / (chosen as u64 + 1)
-        })
-    };
-    (count..=known).take_while(|&joints| splices(joints) <= MOST_SPLICES).last().unwrap_or(0)
+/// How many splices have `count` of `joints`.
+fn splices(copies: &[usize], joints: &[&Joint], count: usize) -> u64 {
+    // By the number of joints so far, and by the copy that they end in.
+    let mut ways = vec![vec![0u64; copies.last().map_or(0, |last| last + 1)]; count + 1];
+    copies.iter().for_each(|&copy| ways[0][copy] = 1);
+    for joint in joints {
+        for (used, &from) in (0..count).rev().flat_map(|used| repeat(used).zip(copies)) {
+            for to in joint.turns_from(from, copies) {
+                ways[used + 1][to] = ways[used + 1][to].saturating_add(ways[used][from]);
+            }
+        }
+    }
+    ways[count].iter().fold(0, |all, &more| all.saturating_add(more))
 }
 
 /// The product of two polynomials, modulo that of CRC-32C. The highest bit stands for x^0.
@@ -290,7 +334,11 @@ mod tests {
 
     #[test]
     fn no_search_tries_more_splices_than_the_bound() {
-        let joints = Vec::from_iter((0..3000).map(Lsn::from));
+        let joint = |at: u64| Joint {
+            lsn: at.into(),
+            bytes: (0..70).map(|copy| (copy % (2 + at % 5)) as u8).collect(),
+        };
+        let joints = Vec::from_iter((0..3000).map(joint));
         for copies in [1, 2, 3, 5, 70] {
             let mut tried = 0;
             search(&Vec::from_iter(0..copies), &joints, &mut |splice| {
@@ -309,6 +357,7 @@ mod tests {
             let share = |copy: &[u8]| multiply(crc::of(&copy[..joint]), factor);
             let spliced = crc::of(&[&left[..joint], &right[joint..]].concat());
             assert_eq!(crc::of(&right) ^ share(&left) ^ share(&right), spliced);
+            assert_eq!(!multiply(!0, factor), crc::of(&vec![0; left.len() - joint]));
         }
     }
 }
