@@ -10,6 +10,9 @@ use crate::lsn::Lsn;
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const REPAIR: &str =
+    "repair the log, best from another copy (`pagewal repair --from`), or restore a backup";
+
 /// What kind of thing went wrong. Match on this, not on the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -41,7 +44,8 @@ pub enum ErrorKind {
     Unsupported,
     /// Any other error from the operating system.
     Io,
-    /// The log no longer holds what a [`Bookmark`](crate::Bookmark) was taken from.
+    /// The log no longer holds what a [`Bookmark`](crate::Bookmark) was taken from, or what a copy
+    /// of it has.
     Diverged,
     /// The log is encrypted, and a key that it needs is missing or is not the one that it was written
     /// with. Nothing was changed.
@@ -131,9 +135,7 @@ impl Error {
     }
 
     pub(crate) fn damaged(problem: impl fmt::Display) -> Error {
-        Error::damaged_with(format_args!(
-            "{problem}; restore a backup, or repair the log to keep what is whole"
-        ))
+        Error::damaged_with(format_args!("{problem}; {REPAIR}"))
     }
 
     /// Damage for which `problem` has advice of its own.
@@ -191,8 +193,7 @@ impl Error {
     /// The same failed read, once it is known to be the fault of the block at `offset`.
     pub(crate) fn into_unreadable(mut self, offset: u64) -> Error {
         self.0.is_unreadable = true;
-        self.0.message += "; one block is unreadable, so restore a backup, or repair the log to \
-                           keep what is whole";
+        self.0.message += &format!("; one block is unreadable, so {REPAIR}");
         self.at_offset(offset)
     }
 

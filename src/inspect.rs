@@ -25,8 +25,8 @@ use crate::error::ErrorKind::*;
 use crate::error::{Error, Result};
 use crate::format::history::History;
 use crate::lsn::Lsn;
-use crate::maintain::{self, FinishedSegments, Survey};
-pub use crate::maintain::{Status, Verified};
+use crate::maintain::{self, FinishedSegments, Join, Repair, Skipper, Survey};
+pub use crate::maintain::{Salvaged, Status, Verified};
 use crate::read::{Reader, TimePosition};
 use crate::store::{Checkpoint, Slot};
 use crate::vfs::Dir;
@@ -53,6 +53,88 @@ pub fn open(dir: impl Into<Dir>) -> Result<Inspection> {
 /// that cannot be read is damage wherever it lies. A torn tail is no error; the result tells of it.
 pub fn verify(dir: impl Into<Dir>) -> Result<Verified> {
     open(dir)?.verify(|_, _| {})
+}
+
+/// Reads every batch that is still whole in the log or archive in `dir`, past any damage, and tells of
+/// each gap. It needs no control file. Never replay from it: use it to see what a repair would drop.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # pagewal::Wal::open(&dir)?.commit(b"whole")?;
+/// use pagewal::inspect::{self, Salvaged};
+///
+/// let mut salvage = inspect::salvage(&dir)?;
+/// while let Some(item) = salvage.next_item()? {
+///     match item {
+///         Salvaged::Record(record) => println!("{}: {} bytes", record.lsn(), record.data().len()),
+///         Salvaged::Gap { range, damage } => println!("{range:?}: {damage}"),
+///         _ => {}
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// - [`NotFound`] if there is neither.
+/// - [`Damaged`] if neither the control file nor any segment's header is sound.
+/// - [`Unsupported`] for another format version, and [`Io`].
+pub fn salvage(dir: impl Into<Dir>) -> Result<Salvage> {
+    let (skipper, survey) = Skipper::open(dir.into())?;
+    Ok(Salvage { log: Inspection { survey }, skipper })
+}
+
+/// What is whole of a damaged log, from [`salvage`]. On a live log, what is reused meanwhile is a gap.
+pub struct Salvage {
+    log: Inspection,
+    skipper: Skipper,
+}
+
+impl Salvage {
+    /// The log that it reads, to give it keys. Its end is as far as any record can be made out.
+    pub fn inspection(&mut self) -> &mut Inspection {
+        &mut self.log
+    }
+
+    /// The next record or gap, or `None` at the end. A torn tail is no gap. It takes the memory that a
+    /// [`Reader`] does.
+    ///
+    /// # Errors
+    /// Those of [`Reader::next_record`]. [`Damaged`] is only for files that change meanwhile.
+    pub fn next_item(&mut self) -> Result<Option<Salvaged<'_>>> {
+        self.skipper.next(&self.log.survey)
+    }
+
+    /// Goes on with the first whole batch that starts at or after `lsn`, which is any position. It
+    /// never goes back.
+    ///
+    /// # Errors
+    /// [`Unsupported`] and [`Io`].
+    pub fn skip_to(&mut self, lsn: Lsn) -> Result<()> {
+        self.skipper.skip_to(&self.log.survey, lsn)
+    }
+}
+
+impl fmt::Debug for Salvage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Salvage")
+            .field("position", &self.skipper.position())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Repair {
+    /// The log with what the sources add, up to the end of what is kept. Its checkpoint and slots have not
+    /// moved yet. It reads the files as they are, so it is good until the repair is applied.
+    pub fn inspect(&self) -> Inspection {
+        Inspection { survey: self.survey() }
+    }
+}
+
+impl Join {
+    /// The log that the copies make together, say to find a [time](Inspection::lsn_at) in it.
+    pub fn inspect(&self) -> Inspection {
+        Inspection { survey: self.survey() }
+    }
 }
 
 /// A log or an archive at the moment of [`open`].

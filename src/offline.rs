@@ -2,14 +2,15 @@
 //!
 //! Only [`ask_to_remove_slot`] and [`prune`] work beside an open [`Wal`](crate::Wal). Each is safe to
 //! crash and to run again. Those that can give an LSN a new meaning start a new
-//! [`History`](crate::History): [`truncate`], [`repair`] and [`restore`].
+//! [`History`](crate::History): [`truncate`], [`restore`], [`rebuild_control`], and a [`repair`] unless
+//! other copies make up for all the damage.
 
 #[cfg(doc)]
 use crate::error::ErrorKind::*;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::maintain;
-pub use crate::maintain::{Prune, Repair};
+pub use crate::maintain::{Join, Prune, Repair, Taken};
 use crate::vfs::Dir;
 
 /// Drops everything from `end` on, atomically. `end` is the start or the end of a batch.
@@ -25,6 +26,7 @@ pub fn truncate(dir: impl Into<Dir>, end: Lsn) -> Result<()> {
 }
 
 /// Reads the whole log and plans its repair, changing nothing. The plan tells what would be lost.
+/// With [other copies](Repair::with_source) of the log, that may be nothing.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -39,10 +41,56 @@ pub fn truncate(dir: impl Into<Dir>, end: Lsn) -> Result<()> {
 ///
 /// # Errors
 /// - [`Damaged`] if the control file is missing, if both its copies are bad, or if it is from before a feature
-///   that the segments require. That cannot be repaired.
+///   that the segments require. That takes [`rebuild_control`].
 /// - [`NotFound`], [`Locked`], [`Unsupported`] and [`Io`].
 pub fn repair(dir: impl Into<Dir>) -> Result<Repair> {
     Repair::plan(dir.into())
+}
+
+/// As [`repair`], but for a log whose control file is missing, bad, another log's or older than the
+/// segments. The plan is then for a new one, which is made up from the segments and needs no key.
+///
+/// The log gets a new history, and loses its slots and its note. Its checkpoint goes back to the
+/// oldest batch in its files, unless [one is given](Repair::with_checkpoint). If nothing has been appended
+/// since a truncation, that is undone. A control file that is sound stays as it is.
+///
+/// # Errors
+/// - [`Damaged`] if no segment has a sound header either; [`join`] the directory to a copy.
+/// - [`InvalidOptions`] for an archive.
+/// - [`Full`] if its files hold the records of too many keys; move the oldest away.
+/// - [`NotFound`], [`Locked`], [`Unsupported`] and [`Io`].
+pub fn rebuild_control(dir: impl Into<Dir>) -> Result<Repair> {
+    Repair::plan_rebuild(dir.into())
+}
+
+/// Plans a restore of `base` that goes on with, and is mended from, `others`: archives, backups and what
+/// is left of the log itself, in any order. It reads them all, and changes nothing.
+///
+/// The new log starts where `base` does, and has its checkpoint and slots. Each copy may be damaged
+/// anywhere, or have lost its control file.
+///
+/// ```
+/// # let root = tempfile::tempdir()?;
+/// # let [old, backup, new] = ["old", "backup", "new"].map(|name| root.path().join(name));
+/// let wal = pagewal::Wal::open(&old)?;
+/// wal.backup(&backup)?;
+/// let last = wal.commit(b"after the backup")?;
+/// drop(wal);
+///
+/// let join = pagewal::offline::join(&backup, [&old])?;
+/// assert_eq!(join.lost(), None);
+/// assert_eq!(join.restore(&new, None)?, last.end);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// Those of [`Repair::with_source`], and [`Damaged`] if `base` has neither a sound control file nor a
+/// sound segment header.
+pub fn join(
+    base: impl Into<Dir>,
+    others: impl IntoIterator<Item = impl Into<Dir>>,
+) -> Result<Join> {
+    Join::plan(base.into(), others.into_iter().map(Into::into))
 }
 
 /// Makes a new log in `dir` from `source`, an archive or a backup, and gives its end.

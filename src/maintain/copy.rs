@@ -41,7 +41,10 @@ pub fn back_up(survey: &Survey, to: Dir) -> Result<Lsn> {
 }
 
 pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
-    let survey = Survey::of_sound_part(from)?;
+    restore_surveyed(&Survey::of_sound_part(from)?, to, end)
+}
+
+pub fn restore_surveyed(survey: &Survey, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     if let Some(damage) =
         survey.damage.clone().filter(|_| end.is_none_or(|end| end > survey.verdict.end))
     {
@@ -59,7 +62,7 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
             return Err(refusal);
         }
     }
-    let mut control = survey.control.clone();
+    let mut control = without_mirror(&survey.control);
     pull_back(&mut control, end, to.scheduler().random().into())?;
     control.highest = control.layout.segment_before(end);
 
@@ -71,7 +74,7 @@ pub fn restore(from: Dir, to: Dir, end: Option<Lsn>) -> Result<Lsn> {
     {
         return to.sync().map(|()| end);
     }
-    copy_surveyed(&survey, &control, to).map(|()| end)
+    copy_surveyed(survey, &control, to).map(|()| end)
 }
 
 /// Passes on an I/O error, and turns any other error into `None`. A damaged target is not the
@@ -99,8 +102,16 @@ fn has_same_records(from: &Arc<Source>, to: &Dir, control: &Control) -> Result<b
     Ok(is_same? && flaw.map_or(Ok(true), |flaw| Err(original.damage(flaw.into())))?)
 }
 
+/// A copy of a half is a log of its own.
+fn without_mirror(source: &Control) -> Control {
+    let mut control = source.clone();
+    control.features.leave_out_mirror();
+    control.take_note_of_features();
+    control
+}
+
 fn backup_of(source: &Control, end: Lsn) -> Control {
-    let mut control = Control { state: LogState::Backup, mark: end, ..source.clone() };
+    let mut control = Control { state: LogState::Backup, mark: end, ..without_mirror(source) };
     control.highest = control.layout.segment_before(end);
     control.epoch.start = control.epoch.start.min(end);
     control

@@ -25,9 +25,12 @@ impl Closed {
         let dir = dir.anchored()?;
         let dir = dir.clone().creating_with(dir.permissions_of(store::CONTROL));
         Listing::of(&dir)?.expect_log(&dir)?;
-        let lock = Lock::take(&dir)?;
+        Closed::under(Lock::take(&dir)?)
+    }
+
+    pub fn under(lock: Lock) -> Result<Closed> {
         let (listing, blocks) = (Listing::of(&lock.dir)?, lock.blocks()?);
-        let store = Store::open(&Host::new(dir.scheduler()), lock)?;
+        let store = Store::open(&Host::new(lock.dir.scheduler()), lock)?;
         let files = Segments::new(&store.dir, store.control().layout, DirectIo::Auto, blocks)?;
         Ok(Closed { store, source: Source::new(files, Purpose::Checking), listing, blocks })
     }

@@ -1,287 +1,336 @@
-//! Repair: keeps the longest whole run that replay can use, and saves every file that it cuts.
+//! Repair: takes what is bad from other copies, and keeps the longest whole run that replay can use.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
+use super::assess::{Assessment, changed};
+use super::carry_out::Work;
 use super::cut::Closed;
-use crate::codec::Decoder;
+use super::outline;
+use super::remains::Remains;
+use super::sources::{Sources, Taken};
+use super::survey::Survey;
+use super::weave::Rules;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::control::{Control, LogState};
-use crate::format::record::HEADER_BYTES;
-use crate::format::segment::SegmentNo;
+use crate::format::control::LogState;
 use crate::lsn::Lsn;
-use crate::read::{self, Scanner};
-use crate::recovery::pull_back;
-use crate::store::{self, Draft, Source};
-use crate::vfs::{AlignedBuf, Dir};
+use crate::runtime::Process;
+use crate::store::{self, Listing, Lock};
+use crate::vfs::{Dir, OpenMode};
 
-/// A planned repair, from [`offline::repair`](crate::offline::repair).
+/// A planned repair, from [`offline::repair`](crate::offline::repair) or
+/// [`offline::rebuild_control`](crate::offline::rebuild_control).
 ///
 /// Nothing has changed yet. The log stays locked until this is applied or dropped.
 #[must_use = "nothing is repaired until `apply` is called"]
 pub struct Repair {
-    log: Closed,
-    /// Reads what there is of each file, whatever its header and size. That is safe because a
-    /// record's own checksum covers the log's id and its LSN.
-    salvage: Arc<Source>,
+    log: Held,
+    sources: Sources,
+    plan: Assessment,
+    /// The first that the log has by itself.
     damage: Option<Error>,
-    kept: Range<Lsn>,
-    dropped: Vec<Range<Lsn>>,
-    /// Files with a bad header or size, or an unreadable block.
-    unsound: BTreeSet<SegmentNo>,
-    /// The highest epoch of any record, which a stale control file may not know of.
-    epoch: u32,
+    /// Whether the sources make up for all of it.
+    is_lossless: bool,
+    elsewhere: Option<Dir>,
 }
 
-/// Returns the error as a value if it is damage, and fails with any other error.
-fn damage_of<T>(result: Result<T>) -> Result<Option<Error>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::Damaged => Ok(Some(error)),
-        result => result.map(|_| None),
-    }
-}
-
-fn changed(path: PathBuf) -> Error {
-    let message =
-        "a block can be read only some of the time; plan the repair again, best on a copy";
-    Error::new(ErrorKind::Io, message).in_file(path)
+enum Held {
+    WithControl(Box<Closed>),
+    /// With the checkpoint that it is to get, if one was given.
+    WithoutControl(Lock, Process, Option<Lsn>),
 }
 
 impl Repair {
     pub(crate) fn plan(dir: Dir) -> Result<Repair> {
-        let log = Closed::take(dir)?;
-        let (control, salvage) = (log.store.control(), log.salvage());
-        let (mut damage, mut unsound) = (damage_of(log.find_end())?, BTreeSet::new());
-        for &number in log.listing.segments.range(control.oldest()..) {
-            // A bad file past the highest is no damage, but one of another format stops the repair.
-            let header = log.source.checked_header(number);
-            if let Ok(header) = &header
-                && (control.layout.segment_of(control.mark)..=control.highest).contains(&number)
-            {
-                read::check_features(&log.source, &control, header.features.required)?;
-            }
-            if let Some(error) = damage_of(header)?.filter(|_| number <= control.highest) {
-                damage.get_or_insert(error);
-                unsound.insert(number);
-            }
-        }
-
-        let decoder = Decoder::for_log(&control);
-        let tally_of =
-            |range| read::tally_decoding((&salvage, &decoder), control.epoch, range, &mut |_| {});
-        let tally = |from| tally_of(from..control.mark);
-        let (mut first, mut dropped) = (control.first(), Vec::new());
-        let mut whole = tally(first)?;
-        damage = damage.or(whole.damage.clone());
-        // The damage is before the checkpoint, in records that only slots need. Drop those records
-        // rather than everything after the damage.
-        if whole.end < control.checkpoint {
-            dropped.push(first..control.checkpoint);
-            first = control.checkpoint;
-            whole = tally(first)?;
-        }
-
-        let mut end = whole.end;
-        let last_file =
-            log.listing.segments.last().map_or(control.highest, |&last| last.max(control.highest));
-        let files_end = control.layout.end_of(last_file);
-        let limit = if control.state == LogState::Open { files_end } else { control.mark };
-        if end == control.mark {
-            end = read::whole_until(&salvage, control.epoch, end..limit)?;
-            // Finding the end decodes nothing.
-            if control.epoch.required.has_frames() {
-                let tail = tally_of(control.mark..end)?;
-                (end, damage) = (tail.end, damage.or(tail.damage));
-            }
-        }
-        let epoch = control.epoch.number;
-        let mut repair = Repair { log, salvage, damage, kept: first..end, dropped, unsound, epoch };
-        repair.find_unreadable(&control)?;
-        if repair.damage.is_some() {
-            let reach = repair.last_trace(&control, end..files_end)?.max(control.mark);
-            let reach = reach.max(repair.unreadable_tail(&control));
-            repair.dropped.extend((end < reach).then_some(end..reach));
-        }
-        Ok(repair)
+        Repair::of_log(Closed::take(dir)?)
     }
 
-    /// Reads the parts of the files outside the kept records, to find unreadable blocks. A file
-    /// that has one counts as unsound.
-    fn find_unreadable(&mut self, control: &Control) -> Result<()> {
-        for &number in self.log.listing.segments.range(control.oldest()..) {
-            self.salvage.sweep(number, &self.kept)?;
-        }
-        let unreadable = self.salvage.unreadable();
-        if let Some(&block) = unreadable.first() {
-            // Report the unreadable block itself. Salvage reads it as zeros, so any damage that it
-            // has caused so far shows only as a failed checksum.
-            self.damage = Some(self.read_again(block)?);
-        }
-        self.unsound.extend(unreadable.iter().map(|&(number, _)| number));
-        if self.damage.is_none() {
-            self.damage = store::unreadable_copy(&self.log.store.dir)?;
-        }
-        Ok(())
+    fn of_log(log: Closed) -> Result<Repair> {
+        let plan = Assessment::of_log(&log, log.salvage())?;
+        let own = Remains::vouched(log.salvage(), &log.listing, &plan.control);
+        Ok(Repair::new(Held::WithControl(Box::new(log)), Sources::new(own), plan))
     }
 
-    /// Returns the damage if the block is still unreadable. Fails if it can now be read, because
-    /// the plan might then drop sound records.
-    fn read_again(&self, (number, offset): (SegmentNo, u64)) -> Result<Error> {
-        let (source, segments) = (&self.log.source, &self.log.source.files);
-        let mut block = AlignedBuf::new(segments.block as usize, segments.block)?;
-        let damage = damage_of(source.read_raw(number, &mut block, offset))?;
-        let damage = damage.ok_or_else(|| changed(segments.path(number)).at_offset(offset))?;
-        Ok(damage.at(segments.layout.lsn_at(number, offset)))
+    fn new(log: Held, sources: Sources, plan: Assessment) -> Repair {
+        let damage = plan.damage.clone();
+        Repair { log, sources, plan, damage, is_lossless: false, elsewhere: None }
     }
 
-    /// The end of the run of unreadable blocks right after the kept records. After a crash they may
-    /// have held records, so they count as dropped. Zero for a closed log, whose end is known.
-    fn unreadable_tail(&self, control: &Control) -> Lsn {
-        let blocks = self.salvage.unreadable().into_iter();
-        let starts = blocks
-            .filter(|&(_, offset)| offset >= control.layout.page_size)
-            .map(|(number, offset)| control.layout.lsn_at(number, offset));
-        let is_adjacent = |end: Lsn, start: Lsn| start < end.plus(HEADER_BYTES);
-        let extend = |end: Lsn, start: Lsn| match is_adjacent(end, start) {
-            true => end.max(start.plus(self.salvage.files.block)),
-            false => end,
+    pub(crate) fn plan_rebuild(dir: Dir) -> Result<Repair> {
+        let dir = dir.anchored()?;
+        let listing = Listing::of(&dir)?;
+        let Some(first) = listing.segments.first().filter(|_| !listing.is_unfinished_copy) else {
+            return Repair::plan(dir);
         };
-        if control.state == LogState::Open { starts.fold(self.kept.end, extend) } else { Lsn::ZERO }
+        // Before the lock, which would leave a file in it.
+        if !listing.has_control && is_archive(&dir, &listing) {
+            let message = "this is an archive, which has no control file; restore it";
+            return Err(Error::new(ErrorKind::InvalidOptions, message).in_file(&dir.path));
+        }
+        let names = [store::CONTROL.to_owned(), first.file_name()];
+        let permissions = names.iter().find_map(|name| dir.permissions_of(name));
+        let lock = Lock::take(&dir.creating_with(permissions))?;
+        let own = Remains::of(lock.dir.clone())?;
+        if own.control.is_some() {
+            return Repair::of_log(Closed::under(lock)?);
+        }
+        let mut sources = Sources::new(own);
+        let plan = outline_of(&mut sources, None)?;
+        Ok(Repair::new(Held::WithoutControl(lock, Process::current(), None), sources, plan))
     }
 
-    /// How far into `range` records of the current epoch or a later one can be made out.
-    fn last_trace(&mut self, control: &Control, range: Range<Lsn>) -> Result<Lsn> {
-        let (layout, mut reach) = (control.layout, range.start);
-        for &number in self.log.listing.segments.range(layout.segment_of(range.start)..) {
-            let mut scanner = Scanner::new(
-                self.salvage.clone(),
-                control.epoch,
-                range.start.max(layout.start_of(number)),
-            );
-            let limit = range.end.min(layout.end_of(number).plus(HEADER_BYTES));
-            while let Some(header) = scanner.search_later_epochs(limit)? {
-                (reach, self.epoch) = (reach.max(header.end()), self.epoch.max(header.epoch));
-                // Its payload is unchecked, so its length may hide other headers.
-                scanner.seek(header.lsn.plus(1));
+    /// Plans again, taking what is bad in the log from `source` too: an archive, a backup, a mirror's
+    /// half or any other copy of its directory. That is only read, and may be damaged anywhere.
+    ///
+    /// An earlier source is preferred. One that has another history, or is stale, is
+    /// [passed over](Self::passed_over). A plain path is on the real file system, wherever the log is.
+    ///
+    /// ```
+    /// # let (dir, backups) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let backup = backups.path().join("monday");
+    /// # pagewal::Wal::open(&dir)?.backup(&backup)?;
+    /// let repair = pagewal::offline::repair(&dir)?.with_source(&backup)?;
+    /// if repair.dropped().is_empty() {
+    ///     repair.apply()?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidOptions`](ErrorKind::InvalidOptions) if `source` is of another log.
+    /// - [`NotFound`](ErrorKind::NotFound) if it holds none of a log's files, and
+    ///   [`Damaged`](ErrorKind::Damaged) if it holds only a bad control file.
+    /// - [`Unsupported`](ErrorKind::Unsupported) and [`Io`](ErrorKind::Io).
+    pub fn with_source(self, source: impl Into<Dir>) -> Result<Repair> {
+        self.with_sources([source])
+    }
+
+    /// [`with_source`](Self::with_source) for each of `sources`, but it plans again only once.
+    ///
+    /// # Errors
+    /// Those of `with_source`.
+    pub fn with_sources(
+        mut self,
+        sources: impl IntoIterator<Item = impl Into<Dir>>,
+    ) -> Result<Repair> {
+        sources.into_iter().try_for_each(|source| self.sources.add(source.into()))?;
+        if self.sources.has_others() { self.plan_again() } else { Ok(self) }
+    }
+
+    /// Plans again, with `lsn` as the checkpoint of a rebuilt control file. It is the start of a batch
+    /// that the log and the sources so far have whole, or the end of the last. All before it is dropped, and so is
+    /// any damage there. A control file that is not rebuilt keeps its own.
+    ///
+    /// # Errors
+    /// [`InvalidLsn`](ErrorKind::InvalidLsn) for any other position, and [`Io`](ErrorKind::Io).
+    pub fn with_checkpoint(mut self, lsn: Lsn) -> Result<Repair> {
+        let Held::WithoutControl(.., checkpoint) = &mut self.log else { return Ok(self) };
+        let is_in_files =
+            self.sources.copies.iter().any(|copy| (copy.start()..=copy.end()).contains(&lsn));
+        *checkpoint = Some(lsn);
+        if is_in_files {
+            self = self.plan_again()?;
+            if !self.plan.kept.is_empty() || lsn == self.sources.own().reach {
+                return Ok(self);
             }
         }
-        Ok(reach)
+        let message =
+            "no whole batch starts here; `pagewal dump --skip-damage` shows where they do";
+        Err(Error::new(ErrorKind::InvalidLsn, message).at(lsn))
     }
 
-    /// The first damage that was found. With none, [`apply`](Self::apply) does nothing.
+    /// Has [`apply`](Self::apply) save the old files under `dir`, which is created if need be, and
+    /// not inside the log. If the log's disk then has no space for a new segment, the old one is
+    /// overwritten. `dir` should lie in no source.
+    pub fn saving_to(self, dir: impl Into<Dir>) -> Repair {
+        Repair { elsewhere: Some(dir.into()), ..self }
+    }
+
+    fn plan_again(mut self) -> Result<Repair> {
+        let log = match &self.log {
+            Held::WithControl(log) => log,
+            Held::WithoutControl(.., checkpoint) => {
+                self.plan = outline_of(&mut self.sources, *checkpoint)?;
+                return Ok(self);
+            }
+        };
+        let control = log.store.control();
+        self.sources.weave(&Rules {
+            epoch: control.epoch,
+            start: control.first(),
+            checkpoint: control.checkpoint,
+            mark: control.mark,
+            limit: self.plan.limit(),
+            believed_until: Lsn::LIMIT,
+            latest_epoch: control.epoch.number,
+            keeps_history: true,
+        })?;
+        self.plan = Assessment::of_log(log, self.sources.overlay(self.sources.woven.start))?;
+        let end = self.plan.kept.end;
+        self.sources.woven.end_at(end);
+        // A crashed log may have acknowledged what only a source proves.
+        let is_kin = |copy: &Remains| copy.history.is_some() && copy.epoch <= control.epoch.number;
+        let proofs = self.sources.proofs().filter(|(copy, _)| is_kin(copy));
+        let proven = proofs.map(|(_, proof)| proof).fold(end, Lsn::max);
+        let reach = if control.state == LogState::Open { proven } else { end };
+        let first_taken = self.sources.woven.spans.first().map(|span| span.range.start);
+        if let (None, Some(lsn)) = (&self.damage, first_taken.or((reach > end).then_some(end))) {
+            let error =
+                Error::damaged_with("a source shows that its last records are bad or missing");
+            self.damage = Some(log.source.files.locate(error, lsn));
+        }
+        self.is_lossless = reach == end && self.plan.loses_nothing(log)?;
+        if self.is_lossless {
+            self.plan.dropped.clear();
+        } else if self.damage.is_some() {
+            self.plan.drop_until(reach);
+        }
+        Ok(self)
+    }
+
+    /// The first damage that was found in the log itself. With none, [`apply`](Self::apply) does nothing.
     pub fn damage(&self) -> Option<&Error> {
         self.damage.as_ref()
     }
 
     /// What the repaired log will hold.
     pub fn kept(&self) -> Range<Lsn> {
-        self.kept.clone()
+        self.plan.kept.clone()
     }
 
-    /// What it will lose, as far as that can still be made out: all from the damage on or, for
-    /// damage before the checkpoint, all up to the checkpoint. Nothing, if only a file's header or
-    /// unused part was bad.
+    /// What it will lose, as far as that can still be made out: all from the first damage that no source
+    /// mends or, if that is before the checkpoint, all up to the checkpoint. Nothing, if only a file's
+    /// header or unused part was bad.
     pub fn dropped(&self) -> &[Range<Lsn>] {
-        &self.dropped
+        &self.plan.dropped
     }
 
-    /// Repairs the log and gives it a new history. Slots move into what is kept.
+    /// What comes from the sources, in the log's order.
+    pub fn taken(&self) -> impl Iterator<Item = Taken> {
+        self.sources.woven.spans.iter().map(|span| self.sources.taken(span))
+    }
+
+    /// Why sources, or parts of them, are not used. Each is [`Diverged`](ErrorKind::Diverged), with the
+    /// source's path and, unless none of it counts, the LSN from which it does not.
+    pub fn passed_over(&self) -> Vec<Error> {
+        let (end, causes) = (self.plan.kept.end, self.sources.passed_over());
+        let is_named = |copy: &Remains| causes.iter().any(|it| it.path() == Some(copy.path()));
+        let is_later = |&(copy, proof): &(&Remains, Lsn)| {
+            proof > self.plan.limit() || proof > end && copy.epoch > self.plan.control.epoch.number
+        };
+        let further = self.sources.proofs().skip(1).filter(is_later);
+        let further = further.filter(|(copy, _)| !self.rebuilds_control() && !is_named(copy)).map(|(copy, proof)| {
+            let message = format!(
+                "the source does not count from here on: the log ends, and the source goes on to \
+                 {proof}; if the log was rolled back, `pagewal restore --with` joins the two"
+            );
+            Error::new(ErrorKind::Diverged, message).in_file(copy.path()).at(end)
+        });
+        causes.iter().cloned().chain(further).collect()
+    }
+
+    /// Whether the log keeps its history, so that replicas and archives go on as before. It does if it
+    /// has no damage, or if sources were given and it is known to lose nothing. That is not known of a
+    /// crashed log that has lost the part of a file where its next record would be.
+    pub fn keeps_history(&self) -> bool {
+        self.is_lossless || self.damage.is_none()
+    }
+
+    /// Whether the log gets a new control file, which has no slots and no note.
+    pub fn rebuilds_control(&self) -> bool {
+        matches!(self.log, Held::WithoutControl(..))
+    }
+
+    pub(crate) fn survey(&self) -> Survey {
+        let Assessment { control, salvage, segments, kept, dropped, .. } = &self.plan;
+        let is_cut = dropped.iter().any(|range| range.start == kept.end);
+        let damage = is_cut.then(|| Error::damaged_with("the repair drops the rest").at(kept.end));
+        Survey::of_plan((salvage.clone(), segments), control.clone(), kept.end, damage)
+    }
+
+    /// Repairs the log and, unless it [keeps its history](Self::keeps_history), gives it a new one. Slots
+    /// move into what is kept.
     ///
-    /// First it copies every file that loses anything into a new directory inside the log's, and it
-    /// gives that directory. It is safe to crash: plan and apply again.
+    /// First it copies every file that changes or loses anything into the directory `cut-…` inside the
+    /// log's, and it gives that directory. It is safe to crash: plan and apply again.
     ///
     /// # Errors
-    /// - [`Full`](ErrorKind::Full) if there is no space for those copies, which are then removed.
+    /// - [`Full`](ErrorKind::Full) if there is no space for those copies, which are then removed, or for
+    ///   a new segment. See [`saving_to`](Self::saving_to).
     /// - [`Io`](ErrorKind::Io), also if a block that the plan found unreadable can now be read, or
     ///   the directory has been moved or replaced since.
+    /// - [`Damaged`](ErrorKind::Damaged) if a source no longer has what the plan takes from it.
     /// - [`Closed`](ErrorKind::Closed) in a forked child of the process that planned it.
     pub fn apply(self) -> Result<Option<PathBuf>> {
-        if self.damage.is_none() {
+        let Repair { mut log, sources, plan, damage, is_lossless, elsewhere } = self;
+        if damage.is_none() {
             return Ok(None);
         }
-        let (store, control) = (&self.log.store, self.log.store.control());
-        let (layout, Range { start: first, end }) = (control.layout, self.kept.clone());
-        store.check()?;
-        let unreadable = self.salvage.unreadable();
-        unreadable.iter().try_for_each(|&block| self.read_again(block).map(drop))?;
-        let saved = self.save(&control)?;
-        self.log.confirm()?;
-        // Change the history before mending any file. Mending can hide the damage, so after a crash
-        // the log could otherwise open with records lost, but under its old history.
-        store.update(|control| {
-            control.history = self.log.new_history();
-            Ok(())
-        })?;
-
-        // Replace missing and unsound segments with mended copies. Also copy those that hold kept
-        // records past the mark: such records may not be durable yet, and a copy is synced.
-        let (dir, unproven) = (&self.salvage.files.dir, control.mark.min(end));
-        for number in layout.segment_of(first).through(layout.segment_before(end)) {
-            let is_sound =
-                self.log.listing.segments.contains(&number) && !self.unsound.contains(&number);
-            if !is_sound || unproven < end && number >= layout.segment_of(unproven) {
-                let header = self.log.source.header_for_copy(number, &control.features)?;
-                let draft = Draft::of_segment(&self.salvage, &header, end, dir)?;
-                // Another block has become unreadable, so the copy may have zeros in place of
-                // records that the plan keeps.
-                if self.salvage.unreadable() != unreadable {
-                    return draft.discard().and(Err(changed(self.salvage.files.path(number))));
-                }
-                self.log.source.close_files();
-                draft.publish()?;
+        match &log {
+            Held::WithControl(log) => log.store.check()?,
+            Held::WithoutControl(lock, process, _) => {
+                process.check().and_then(|()| lock.dir.check_in_place())?
             }
         }
-        dir.sync()?;
-        let tail = read::tally(&self.log.source, control.epoch, unproven..end)?;
-        tail.damage.map_or(Ok(()), Err)?;
-
-        store.update(|control| {
-            let held = control.slots.values_mut().filter(|slot| !slot.is_lost);
-            held.for_each(|slot| slot.lsn = first.max(slot.lsn));
-            control.highest = layout.segment_before(end);
-            control.epoch.number = self.epoch;
-            pull_back(control, end, self.log.new_history())
-        })?;
-        // Remove the unsound files past the new end. An open would read them before removing them,
-        // and could fail on them.
-        self.log.source.close_files();
-        for number in self.unsound.range(layout.segment_before(end).next()..) {
-            dir.remove(&number.file_name()).and_then(|()| dir.sync())?;
+        let own = &plan.salvage.files.dir;
+        let permissions = Some(own.permit(OpenMode::CREATE).permissions);
+        let elsewhere =
+            elsewhere.map(|dir| dir.anchored().map(|dir| dir.creating_with(permissions)));
+        let (elsewhere, spans) = (elsewhere.transpose()?, &sources.woven.spans);
+        let work = Work::new(&plan, spans, elsewhere.is_some())?;
+        let saved = work.save(elsewhere.as_ref(), !is_lossless)?;
+        let log = match &mut log {
+            Held::WithControl(log) => log,
+            Held::WithoutControl(lock, ..) => return work.rebuild(lock).map(|()| Some(saved.path)),
+        };
+        log.confirm()?;
+        if is_lossless {
+            work.mend(log, true)?;
+        } else if spans.is_empty() {
+            work.cut(log)?;
+        } else {
+            // The sources count only as long as the log has their history.
+            work.mend(log, false)?;
+            log.listing = Listing::of(own)?;
+            let rest = Assessment::of_log(log, log.salvage())?;
+            if rest.kept != plan.kept {
+                return Err(changed(own.path.clone()));
+            }
+            Work::new(&rest, &[], elsewhere.is_some())?.cut(log)?;
         }
         Ok(Some(saved.path))
     }
+}
 
-    fn save(&self, control: &Control) -> Result<Dir> {
-        let (dir, layout) = (&self.salvage.files.dir, control.layout);
-        let saved = dir.child(&format!("cut-{}", control.history));
-        let is_cut = |&&number: &&SegmentNo| {
-            self.unsound.contains(&number)
-                || self.kept.end < layout.end_of(number)
-                || control.first() < self.kept.start && layout.start_of(number) < self.kept.start
-        };
-        let segments = self.log.listing.segments.range(control.oldest()..).filter(is_cut);
-        saved.create()?;
-        let drafts =
-            segments.clone().map(|&number| Draft::of_raw_segment(&self.salvage, number, &saved));
-        let mut drafts = drafts.chain(std::iter::once_with(|| Draft::of_control(dir, &saved)));
-        drafts.try_for_each(|draft| draft?.publish()).inspect_err(|_| {
-            // The log still has this history, so no repair has changed it yet, and the copies saved
-            // so far are not needed.
-            segments.for_each(|number| _ = saved.remove(&number.file_name()));
-        })?;
-        saved.sync().map(|()| saved)
-    }
+/// Whether `dir` has sound segment headers, and all of those are an archive's.
+fn is_archive(dir: &Dir, listing: &Listing) -> bool {
+    let headers =
+        listing.segments.iter().filter_map(|&number| store::read_header(dir, number).ok());
+    let mut stamps = headers.map(|header| header.stamp).peekable();
+    stamps.peek().is_some() && stamps.all(|stamp| stamp.is_some())
+}
+
+/// The plan for a log without a control file. It starts at `checkpoint`, or else as early as it can.
+fn outline_of(sources: &mut Sources, checkpoint: Option<Lsn>) -> Result<Assessment> {
+    let first = outline::start_of(&sources.copies)?;
+    let starts = match checkpoint {
+        Some(lsn) => lsn..lsn,
+        None => first..outline::start_of(&sources.copies[..1])?.min(sources.own().reach).max(first),
+    };
+    let control = outline::follow(sources, starts, Lsn::LIMIT)?;
+    control.features.check_fit().map_err(|error| error.in_file(sources.own().path()))?;
+    let plan = Assessment::of_outline(sources, &control, first)?;
+    sources.woven.end_at(plan.kept.end);
+    Ok(plan)
 }
 
 impl fmt::Debug for Repair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Repair")
             .field("damage", &self.damage)
-            .field("kept", &self.kept)
-            .field("dropped", &self.dropped)
+            .field("kept", &self.plan.kept)
+            .field("dropped", &self.plan.dropped)
             .finish_non_exhaustive()
     }
 }

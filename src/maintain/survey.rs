@@ -3,6 +3,7 @@
 //! A writer may be at work, so bad bytes count as damage only if the control file, read again
 //! afterwards, still vouches for them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -66,6 +67,8 @@ pub struct Survey {
     is_incoherent: bool,
     pub files: u64,
     spares: u64,
+    /// Whether `control` is that of a plan, so that the file of that name has no say.
+    is_planned: bool,
 }
 
 impl Survey {
@@ -147,22 +150,42 @@ impl Survey {
         };
         // Those that are only prepared may be deleted, and their names given to new files.
         source.close_files();
+        Ok(Survey::new((source, &listing.segments), control, verdict, damage))
+    }
+
+    /// The log that `control` makes of `source`, up to `end`. `segments` are the files that there are.
+    pub fn of_plan(
+        files: (Arc<Source>, &BTreeSet<SegmentNo>),
+        control: Control,
+        end: Lsn,
+        damage: Option<Error>,
+    ) -> Survey {
+        Survey { is_planned: true, ..Survey::new(files, control, Verdict::at(end), damage) }
+    }
+
+    fn new(
+        (source, segments): (Arc<Source>, &BTreeSet<SegmentNo>),
+        control: Control,
+        verdict: Verdict,
+        damage: Option<Error>,
+    ) -> Survey {
         let status = match control.state {
             LogState::Open => Status::Open,
             LogState::Closed => Status::Closed,
             LogState::Backup => Status::Backup,
         };
-        Ok(Survey {
+        Survey {
             source,
             decoder: Decoder::for_log(&control),
-            spares: listing.segments.range(..control.oldest()).count() as u64,
+            spares: segments.range(..control.oldest()).count() as u64,
             control,
             status,
             verdict,
             damage,
             is_incoherent: false,
-            files: listing.segments.len() as u64,
-        })
+            files: segments.len() as u64,
+            is_planned: false,
+        }
     }
 
     /// An archive ends with its last whole batch. Any bytes after that batch are the start of one
@@ -212,15 +235,16 @@ impl Survey {
             is_incoherent,
             files: numbers.len() as u64,
             spares: 0,
+            is_planned: false,
         })
     }
 
     /// Whom to ask whether a writer has since restarted the log, or released a segment.
     pub fn origin(&self) -> Origin {
-        match self.status {
-            Status::Archive => Origin::Archive,
-            _ => Origin::Outside { files: self.source.files.clone(), epoch: self.control.epoch },
+        if self.status == Status::Archive || self.is_planned {
+            return Origin::Archive;
         }
+        Origin::Outside { files: self.source.files.clone(), epoch: self.control.epoch }
     }
 
     pub fn reader(&self, from: Lsn) -> Result<Reader> {
@@ -289,7 +313,7 @@ impl Survey {
         for &number in Listing::of(dir)?.segments.range(oldest..) {
             self.source.sweep(number, &records)?;
         }
-        if self.status == Status::Archive {
+        if self.status == Status::Archive || self.is_planned {
             return Ok(());
         }
         store::unreadable_copy(dir)?.map_or(Ok(()), Err)

@@ -89,14 +89,19 @@ fn find_witness(scanner: &mut Scanner, verdict: &mut Verdict, limit: Lsn) -> Res
 }
 
 /// Fails if the control file lacks a feature that its segments require. Their records cannot be judged by
-/// it, so no repair can mend that.
+/// it, so only a new one mends that.
 pub fn check_features(source: &Source, control: &Control, required: Required) -> Result<()> {
     if control.features.required.contains(required) {
         return Ok(());
     }
-    let problem = "the control file is older than the segments, and lacks their features; \
-                   put the right one back, or restore a backup";
-    Err(source.files.locate_file(Error::damaged_with(problem), control.highest))
+    Err(source.files.locate_file(stale_control(", and lacks their features"), control.highest))
+}
+
+fn stale_control(detail: &str) -> Error {
+    Error::damaged_with(format_args!(
+        "the control file is older than the segments{detail}; put the right one back, or run \
+         `pagewal repair --rebuild-control`"
+    ))
 }
 
 /// Returns the damage if a file past the highest prepared segment holds records of this epoch or a
@@ -115,8 +120,7 @@ pub fn records_past_highest(
         source.close_files();
         match found {
             Ok(Some(header)) => {
-                let error = Error::damaged("the control file is older than the segments");
-                return Ok(Some(source.files.locate(error, header.lsn)));
+                return Ok(Some(source.files.locate(stale_control(""), header.lsn)));
             }
             Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
             _ => {}

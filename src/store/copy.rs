@@ -68,9 +68,19 @@ impl<'a> Draft<'a> {
         end: Lsn,
         to: &'a Dir,
     ) -> Result<Draft<'a>> {
-        let SegmentHeader { layout, number, .. } = *header;
+        Draft::of_body(from, (header.number, &header.encode()), end, to)
+    }
+
+    /// The same, with any bytes for a header.
+    pub fn of_body(
+        from: &Source,
+        (number, head): (SegmentNo, &[u8; CHECKSUMMED_SIZE]),
+        end: Lsn,
+        to: &'a Dir,
+    ) -> Result<Draft<'a>> {
+        let layout = from.files.layout;
         let mut page = vec![0; layout.page_size as usize];
-        page[..CHECKSUMMED_SIZE].copy_from_slice(&header.encode());
+        page[..CHECKSUMMED_SIZE].copy_from_slice(head);
         Draft::write(
             (to, number.file_name()),
             &page,

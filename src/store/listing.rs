@@ -39,14 +39,18 @@ impl Listing {
             let message = "a backup or restore into this directory did not finish; run it again";
             return Err(Error::new(ErrorKind::NotFound, message).in_file(&dir.path));
         }
-        let message = "there are segments but no control file; an archive opens only once it is \
-                       restored, and a log that lost that file needs a backup or an archive";
-        Err(Error::new(ErrorKind::Damaged, message).in_file(dir.join(CONTROL)))
+        Err(no_control(dir))
     }
 
     pub fn expect_log(&self, dir: &Dir) -> Result<()> {
         if self.has_log(dir)? { Ok(()) } else { Err(no_log(dir)) }
     }
+}
+
+pub fn no_control(dir: &Dir) -> Error {
+    let message = "there are segments but no control file; an archive opens only once it is \
+                   restored, and a log that lost that file needs `pagewal repair --rebuild-control`";
+    Error::new(ErrorKind::Damaged, message).in_file(dir.join(CONTROL))
 }
 
 pub fn no_log(dir: &Dir) -> Error {

@@ -19,7 +19,7 @@ pub use control_file::{
     unreadable_copy,
 };
 pub use copy::{Draft, replace_linked};
-pub use listing::{Listing, no_log};
+pub use listing::{Listing, no_control, no_log};
 pub use lock::{LOCK, Lock};
 pub use locked::{Store, UpdateError};
 pub use positions::{Checkpoint, Slot, no_slot, remove_slot};

@@ -69,7 +69,6 @@ impl Source {
     }
 
     /// The same files for a salvage, with `overlay` applied to all that [`read`](Self::read) gives.
-    #[allow(dead_code)]
     pub fn overlaid(&self, overlay: Overlay) -> Arc<Source> {
         let mut source = Source::new(self.files.clone(), Purpose::Salvage);
         Arc::get_mut(&mut source).expect("it is new").overlay = Some(overlay);

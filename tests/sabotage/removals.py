@@ -133,10 +133,15 @@ REMOVALS = [
         "to.sync().map(|()| end)",
         "Ok(end)",
     ),
-    Removal("dirsync-of-mended-segments", "maintain/repair.rs", "dir.sync()?;"),
+    Removal(
+        "dirsync-of-mended-segments",
+        "maintain/carry_out.rs",
+        "self.replace(number, true, end)?; } } self.dir().sync()",
+        "self.replace(number, true, end)?; } } Ok(())",
+    ),
     Removal(
         "dirsync-of-what-repair-saves",
-        "maintain/repair.rs",
+        "maintain/carry_out.rs",
         "saved.sync().map(|()| saved)",
         "Ok(saved)",
     ),
@@ -211,7 +216,7 @@ REMOVALS = [
     Removal(
         "copy-of-a-linked-control-file",
         "store/control_file.rs",
-        "|| self.dir.is_linked(NAME)",
+        "|| self.dir.is_linked(T::NAME)",
     ),
     Removal(
         "copy-of-a-linked-tail",
@@ -266,6 +271,31 @@ REMOVALS = [
         "error-for-a-dropped-flush",
         "engine/close.rs",
         "self.progress.cut_at(end);",
+    ),
+    # Sources that a repair must not believe.
+    Removal(
+        "stale-source-past-its-proof",
+        "maintain/weave.rs",
+        "header.lsn < cursor.trusted_until && is_proven",
+        "header.lsn < cursor.trusted_until && (is_proven || true)",
+    ),
+    Removal(
+        "stale-source-that-disagrees",
+        "maintain/weave.rs",
+        "Some(found) if self.counts(copy, &found) =>",
+        "Some(found) if false =>",
+    ),
+    Removal(
+        "stale-source-of-another-history",
+        "maintain/sources.rs",
+        "|(own, other)| own != other",
+        "|_| false",
+    ),
+    Removal(
+        "stale-source-of-no-known-history",
+        "maintain/repair.rs",
+        "keeps_history: true",
+        "keeps_history: false",
     ),
     # Streams.
     Removal(

@@ -19,7 +19,7 @@ from pathlib import Path
 from removals import REMOVALS, Removal
 
 ROOT = Path(__file__).resolve().parents[2]
-CARGO_TEST = ["cargo", "test", "--quiet", "--test", "simulation"]
+CARGO_TEST = ["cargo", "test", "--quiet", "--test"]
 # Each stage runs only if those before it found nothing: a test's name, and its crashes.
 STAGES = [
     ("random_crashes", 15_000),
@@ -33,6 +33,8 @@ STAGES = [
 ]
 # For the removals whose name starts with "streams".
 STREAMS_STAGES = [("streams::", 5_000), ("streams::", 50_000)]
+# For those that start with "stale". These tests are in tests/mending, and have no crashes.
+STALE_STAGES = [("stale::", 0)]
 # Without poisoning a task retries for ever. For any other removal a timeout proves nothing.
 MAY_HANG = "poisoning"
 HANGS = "the simulation hangs"
@@ -63,8 +65,9 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
             "RUST_BACKTRACE": "0",
         }
         patience = LEAST_PATIENCE_SECONDS + crashes // 200
+        suite = "mending" if (test, crashes) in STALE_STAGES else "simulation"
         run = subprocess.run(
-            ["timeout", str(patience), *CARGO_TEST, test],
+            ["timeout", str(patience), *CARGO_TEST, suite, test],
             cwd=tree,
             env=os.environ | settings,
             capture_output=True,
@@ -81,12 +84,15 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
 
 
 def stages_for(removal: Removal) -> list[tuple[str, int]]:
+    if removal.name.startswith("stale"):
+        return STALE_STAGES
     return STREAMS_STAGES if removal.name.startswith("streams") else STAGES
 
 
 def survivors(tree: Path, texts: dict[Removal, str]) -> list[str]:
     """Tries each removal in `tree`, and names those that went unnoticed."""
     quick = {stage for removal in texts for stage in stages_for(removal)[:-1]}
+    quick |= {stages_for(removal)[0] for removal in texts}
     if broken := simulate(tree, sorted(quick)):
         sys.exit(f"with nothing removed: {broken}")
     names = []
