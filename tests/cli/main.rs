@@ -2,6 +2,7 @@
 
 mod changing;
 mod keys_and_times;
+mod mending;
 mod operating;
 mod reading;
 mod streams;

@@ -53,16 +53,8 @@ pub enum Command {
         #[arg(value_hint = ValueHint::DirPath)]
         new_dir: PathBuf,
     },
-    /// Show what a repair would drop; with --yes, keep what is whole
-    Repair {
-        #[command(flatten)]
-        log: Log,
-        #[command(flatten)]
-        keys: KeyFiles,
-        /// Go ahead
-        #[arg(long)]
-        yes: bool,
-    },
+    /// Show what a repair would take from copies, and what it would drop; with --yes, do it
+    Repair(Repair),
     /// Show what lies from an LSN on; with --yes, drop it
     Truncate {
         #[command(flatten)]
@@ -75,22 +67,8 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Make a new log from an archive or a backup
-    Restore {
-        #[command(flatten)]
-        log: Log,
-        /// A directory that holds no log yet
-        #[arg(value_hint = ValueHint::DirPath)]
-        new_dir: PathBuf,
-        /// The start of the first batch to leave out
-        #[arg(long = "to", alias = "until", value_name = "LSN")]
-        end: Option<Lsn>,
-        /// Leave out all from after this time, such as 2026-03-01T12:00:00Z
-        #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "end")]
-        to_time: Option<SystemTime>,
-        #[command(flatten)]
-        keys: KeyFiles,
-    },
+    /// Make a new log from an archive or a backup, or from several copies together
+    Restore(Restore),
     /// Show what only one slot keeps; with --yes, remove the slot
     RemoveSlot {
         #[command(flatten)]
@@ -145,6 +123,49 @@ pub struct KeyFiles {
 }
 
 #[derive(clap::Args)]
+pub struct Repair {
+    #[command(flatten)]
+    pub log: Log,
+    /// Take what is bad from this archive, backup or mirror's half. Repeat it for more
+    #[arg(long, value_name = "COPY", value_parser = directory(), value_hint = ValueHint::DirPath)]
+    pub from: Vec<PathBuf>,
+    /// Make a new control file from the segments, if the old one is lost, bad or out of date
+    #[arg(long)]
+    pub rebuild_control: bool,
+    /// Start the rebuilt log at this batch, not at the oldest in its files
+    #[arg(long, value_name = "LSN", requires = "rebuild_control")]
+    pub checkpoint: Option<Lsn>,
+    /// Save the old files under this directory, as when the log's disk is full
+    #[arg(long, value_name = "ELSEWHERE", value_hint = ValueHint::DirPath)]
+    pub save_to: Option<PathBuf>,
+    #[command(flatten)]
+    pub keys: KeyFiles,
+    /// Go ahead
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    #[command(flatten)]
+    pub log: Log,
+    /// A directory that holds no log yet
+    #[arg(value_hint = ValueHint::DirPath)]
+    pub new_dir: PathBuf,
+    /// Go on with, and mend from, this archive, backup or old log. Repeat it for more
+    #[arg(long, value_name = "COPY", value_parser = directory(), value_hint = ValueHint::DirPath)]
+    pub with: Vec<PathBuf>,
+    /// The start of the first batch to leave out
+    #[arg(long = "to", alias = "until", value_name = "LSN")]
+    pub end: Option<Lsn>,
+    /// Leave out all from after this time, such as 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "end")]
+    pub to_time: Option<SystemTime>,
+    #[command(flatten)]
+    pub keys: KeyFiles,
+}
+
+#[derive(clap::Args)]
 pub struct Dump {
     #[command(flatten)]
     pub log: Log,
@@ -186,6 +207,9 @@ pub struct Dump {
     /// Wait for more records, across restarts of the writer
     #[arg(long, short)]
     pub follow: bool,
+    /// Go on past damage: print every batch that is whole, and a line for each gap
+    #[arg(long, conflicts_with_all = ["follow", "tail", "stream", "from_time", "to_time"])]
+    pub skip_damage: bool,
     /// Print counts and a histogram of sizes in place of the records
     #[arg(long, conflicts_with_all = ["follow", "format", "max_bytes"])]
     pub stats: bool,

@@ -1,4 +1,4 @@
-//! `repair`, `truncate` and `remove-slot`. Each shows what it would drop, and acts only with `--yes`.
+//! `truncate` and `remove-slot`, and what `repair` shares with them. Each shows what it would drop, and acts only with `--yes`.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use pagewal::inspect::{self, Inspection, Status};
 use pagewal::{ErrorKind, Lsn, offline};
-use serde_json::Value;
 
 use crate::args::KeyFiles;
 use crate::failure::{Failure, Outcome};
@@ -20,24 +19,31 @@ pub fn confirm(yes: bool, action: &'static str, report: &mut Report) -> Outcome 
     if yes { Ok(()) } else { Err(Failure::NeedsYes(action)) }
 }
 
-fn inspect_to_change(dir: &Path) -> Outcome<Inspection> {
+pub fn inspect_to_change(dir: &Path) -> Outcome<Inspection> {
     let log = inspect::open(dir)?;
-    let message = if log.status() == Status::Archive {
-        format!(
+    if log.status() == Status::Archive {
+        return Err(Failure::Misuse(format!(
             "{dir:?} is an archive; `pagewal restore` makes a log of it, or with --to of its start"
-        )
-    } else if let Some(owner) = owner_other_than_root(dir) {
-        format!("files made by root would lock out the log's owner; run this as user {owner}")
-    } else {
-        return Ok(log);
-    };
-    Err(Failure::Misuse(message))
+        )));
+    }
+    check_owner(dir).map(|()| log)
+}
+
+pub fn check_owner(dir: &Path) -> Outcome {
+    owner_other_than_root(dir).map_or(Ok(()), |owner| {
+        Err(Failure::Misuse(format!(
+            "files made by root would lock out the log's owner; run this as user {owner}"
+        )))
+    })
 }
 
 /// The log's owner, if this is root's process and not root's log.
 #[cfg(unix)]
 fn owner_other_than_root(dir: &Path) -> Option<u32> {
-    let owner = std::os::unix::fs::MetadataExt::uid(&dir.join("control").metadata().ok()?);
+    let files = dir.read_dir().into_iter().flatten().flatten().map(|file| file.path());
+    let segments = files.filter(|file| file.extension().is_some_and(|it| it == "wal"));
+    let found = [dir.join("control")].into_iter().chain(segments).find_map(|it| it.metadata().ok());
+    let owner = std::os::unix::fs::MetadataExt::uid(&found?);
     (owner != 0 && rustix::process::geteuid().is_root()).then_some(owner)
 }
 
@@ -58,7 +64,7 @@ fn show_drops(dropped: &[Range<Lsn>], log: &Inspection, report: &mut Report) {
 }
 
 /// Shows all that a log loses by being cut down to `kept`.
-fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: &mut Report) {
+pub fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: &mut Report) {
     let shown = report.range("keeps", &kept, log);
     report.value("keeps", shown);
     show_drops(dropped, log, report);
@@ -72,34 +78,12 @@ fn show_cut(kept: Range<Lsn>, dropped: &[Range<Lsn>], log: &Inspection, report: 
         report.labelled("moves checkpoint", "back to the new end, and drops its note");
     }
     report.value("moves_checkpoint", moves_checkpoint);
-    let end = dropped.iter().any(|range| !range.is_empty()).then_some(kept.end);
-    streams::show_losses(log, end, report);
 }
 
-fn show_new_history(dir: &Path, report: &mut Report) -> Outcome {
+pub fn show_new_history(dir: &Path, report: &mut Report) -> Outcome {
     report.value("applied", true);
     report.text("new_history", inspect::open(dir)?.history());
     Ok(())
-}
-
-pub fn repair(dir: &Path, keys: &KeyFiles, yes: bool, report: &mut Report) -> Outcome {
-    let keys = Keychain::read(keys)?;
-    // The plan holds the lock, so the log is inspected again once nothing can change it.
-    inspect_to_change(dir)?;
-    let (plan, log) = (offline::repair(dir)?, keys.inspect(dir)?);
-    match plan.damage() {
-        Some(damage) => report.field("damage", Failure::from(damage.clone()).json(), damage),
-        None => report.field("damage", Value::Null, "none; there is nothing to repair"),
-    }
-    show_cut(plan.kept(), plan.dropped(), &log, report);
-    if plan.damage().is_none() {
-        return Ok(());
-    }
-    confirm(yes, "repair the log and give it a new history", report)?;
-    if let Some(saved) = plan.apply()? {
-        report.field("old_files", saved.to_string_lossy(), format_args!("{saved:?}"));
-    }
-    show_new_history(dir, report)
 }
 
 pub fn truncate(dir: &Path, end: Lsn, keys: &KeyFiles, yes: bool, report: &mut Report) -> Outcome {
@@ -110,6 +94,7 @@ pub fn truncate(dir: &Path, end: Lsn, keys: &KeyFiles, yes: bool, report: &mut R
     lock.damage().cloned().map_or(Ok(()), Err)?;
     let records = log.whole_from(end).map_err(Failure::of_argument)?.records;
     show_cut(log.first_lsn()..end, std::slice::from_ref(&(end..log.end_lsn())), &log, report);
+    streams::show_losses(&log, (end < log.end_lsn()).then_some(end), report);
     report.count("drops_records", records);
     confirm(yes, "truncate the log, keeping no copy, and give it a new history", report)?;
     // The files too, since Windows cannot replace one that is open.

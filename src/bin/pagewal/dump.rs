@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 use indicatif::BinaryBytes;
@@ -15,6 +16,7 @@ use crate::escape::{Hex, Text, write_json};
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
 use crate::report::{Report, progress_bar};
+use crate::skip::{self, Item};
 use crate::{select, time};
 
 const BAR_WIDTH: u64 = 40;
@@ -23,26 +25,53 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn run(dump: &Dump, report: &mut Report) -> Outcome {
     if dump.stats {
-        let (mut sizes, mut batches) = (Sizes::default(), 0);
-        read(dump, |record| {
-            if let Some(record) = record {
-                sizes.count(record.data());
-                batches += u64::from(record.ends_batch());
-            }
-            Ok(())
-        })?;
-        report.count("records", sizes.total);
-        report.count("batches", batches);
-        sizes.show(report, "records");
-        return Ok(());
+        return count(dump, report);
     }
     let style = Style::of(dump, report)?;
     buffered(|out| {
-        read(dump, |record| match record {
-            Some(record) => print(out, record, style),
-            None => out.flush().and_then(|()| check_output()),
-        })
+        if !dump.skip_damage {
+            return read(dump, |record| match record {
+                Some(record) => print(out, record, style),
+                None => out.flush().and_then(|()| check_output()),
+            });
+        }
+        let damage = skip::read(dump, |item| match item {
+            Item::Record(record) => print(out, record, style),
+            Item::Gap(range, damage) => print_gap(out, range, damage, style),
+        })?;
+        Ok(damage.map_or(Ok(()), Err)?)
     })
+}
+
+fn count(dump: &Dump, report: &mut Report) -> Outcome {
+    let (mut sizes, mut batches, mut damage) = (Sizes::default(), 0, None);
+    let mut count = |record: Record<'_>| {
+        sizes.count(record.data());
+        batches += u64::from(record.ends_batch());
+    };
+    if dump.skip_damage {
+        let mut gaps = Vec::new();
+        damage = skip::read(dump, |item| {
+            match item {
+                Item::Record(record) => count(record),
+                Item::Gap(range, damage) => {
+                    report.labelled("gap", format_args!("{} to {}", range.start, range.end));
+                    gaps.extend(report.is_json().then(|| skip::json(range, damage)));
+                }
+            }
+            Ok(())
+        })?;
+        report.value("gaps", gaps);
+    } else {
+        read(dump, |record| {
+            record.into_iter().for_each(&mut count);
+            Ok(())
+        })?;
+    }
+    report.count("records", sizes.total);
+    report.count("batches", batches);
+    sizes.show(report, "records");
+    Ok(damage.map_or(Ok(()), Err)?)
 }
 
 /// Fails as a write would, if the pipe has been closed.
@@ -69,14 +98,7 @@ pub fn buffered(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> Outco
 
 /// Gives `take` each record in the range, and `None` before each wait for more.
 fn read(dump: &Dump, mut take: impl FnMut(Option<Record<'_>>) -> io::Result<()>) -> Outcome {
-    if let (Some(from), Some(to)) = (dump.from, dump.to)
-        && from > to
-    {
-        return Err(Failure::Misuse(format!("--from {from} lies after --to {to}")));
-    }
-    if dump.from_time.zip(dump.to_time).is_some_and(|(from, to)| from > to) {
-        return Err(Failure::Misuse("--from-time lies after --to-time".into()));
-    }
+    dump.check_order()?;
     let keys = Keychain::read(&dump.keys)?;
     let log = keys.inspect(&dump.log.dir)?;
     if dump.follow && log.status() == Status::Archive {
@@ -209,6 +231,21 @@ fn print(out: &mut impl Write, record: Record<'_>, style: Style) -> io::Result<(
             let (lsn, end) = (lsn.to_string(), record.end().to_string());
             write_json(out, &Line { lsn, end, ends_batch, payload: style.payload(record.data()) })
         }
+    }
+}
+
+fn print_gap(
+    out: &mut impl Write,
+    range: &Range<Lsn>,
+    damage: &pagewal::Error,
+    style: Style,
+) -> io::Result<()> {
+    let line = format_args!("{} gap to {}: {damage}", range.start, range.end);
+    match (style.format, style.is_json) {
+        (_, true) => write_json(out, &json!({"gap": skip::json(range, damage)})),
+        // Among raw bytes it could not be told from them.
+        (Format::Raw, _) => writeln!(io::stderr(), "{line}").or(Ok(())),
+        _ => writeln!(out, "{line}"),
     }
 }
 

@@ -40,6 +40,7 @@ impl Failure {
                 Locked => (1, "locked"),
                 Full => (1, "full"),
                 Unsupported => (1, "unsupported"),
+                Diverged => (1, "diverged"),
                 _ => (1, "failed"),
             },
             Failure::Other(_) | Failure::Output(_) => (1, "failed"),

@@ -12,8 +12,10 @@ mod interrupt;
 mod keys;
 mod look;
 mod probe;
+mod repair;
 mod report;
 mod select;
+mod skip;
 mod streams;
 mod test_sync;
 mod time;
@@ -49,10 +51,8 @@ fn run(command: Command, report: &mut Report) -> Outcome {
         },
         Command::Verify { log, keys } => look::verify(&log.dir, &keys, report),
         Command::Backup { log, new_dir } => copy::backup(&log.dir, &new_dir, report),
-        Command::Restore { log, new_dir, end, to_time, keys } => {
-            copy::restore(&log.dir, &new_dir, (end, to_time), &keys, report)
-        }
-        Command::Repair { log, keys, yes } => change::repair(&log.dir, &keys, yes, report),
+        Command::Restore(restore) => copy::restore(&restore, report),
+        Command::Repair(repair) => repair::run(&repair, report),
         Command::Truncate { log, lsn, keys, yes } => {
             change::truncate(&log.dir, lsn, &keys, yes, report)
         }

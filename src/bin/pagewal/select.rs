@@ -6,9 +6,21 @@ use pagewal::Lsn;
 use pagewal::inspect::Inspection;
 
 use crate::args::Dump;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 impl Dump {
+    pub fn check_order(&self) -> Outcome {
+        if let (Some(from), Some(to)) = (self.from, self.to)
+            && from > to
+        {
+            return Err(Failure::Misuse(format!("--from {from} lies after --to {to}")));
+        }
+        if self.from_time.zip(self.to_time).is_some_and(|(from, to)| from > to) {
+            return Err(Failure::Misuse("--from-time lies after --to-time".into()));
+        }
+        Ok(())
+    }
+
     pub fn matches(&self, data: &[u8]) -> bool {
         self.grep.as_ref().is_none_or(|pattern| pattern.is_match(data))
     }
