@@ -33,7 +33,8 @@ pub trait Kept: Sized + PartialEq {
 
 impl Kept for Control {
     const NAME: &str = NAME;
-    const ADVICE: &str = "no repair rebuilds a control file, so restore a backup or an archive";
+    const ADVICE: &str =
+        "make a new one from the segments, with `pagewal repair --rebuild-control`";
 
     fn encode(&self, sequence: u64) -> [u8; CHECKSUMMED_SIZE] {
         self.encode(sequence)

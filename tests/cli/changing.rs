@@ -97,10 +97,10 @@ fn a_damaged_source_restores_up_to_where_verify_says_that_it_is_whole() {
 }
 
 #[test]
-fn a_lost_control_file_is_not_sent_to_repair() {
+fn a_lost_control_file_is_rebuilt_only_on_request() {
     let (dir, _) = three_records();
     std::fs::write(dir.path().join("control"), "").unwrap();
-    assert_says(&run(3, "repair", &dir, &["--yes"]), &["no repair rebuilds"]);
+    assert_says(&run(3, "repair", &dir, &["--yes"]), &["--rebuild-control"]);
 }
 
 #[test]
