@@ -48,7 +48,8 @@ impl Join {
         self.sources.proofs().filter(goes_on).map(|(_, proof)| proof).max().map(|reach| end..reach)
     }
 
-    /// Where all that is kept comes from, in the log's order.
+    /// Where all that is kept comes from, in the log's order. What the first copy gives is never marked
+    /// as a piece.
     pub fn taken(&self) -> impl Iterator<Item = Taken> {
         let Woven { spans, start, end, .. } = &self.sources.woven;
         let gaps = ([*start].into_iter().chain(spans.iter().map(|span| span.range.end)))

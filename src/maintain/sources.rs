@@ -17,7 +17,7 @@ const SECTOR: usize = 512;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Taken {
-    /// Whole records, unless it `is_piece`.
+    /// Where it lies in the log.
     pub range: Range<Lsn>,
     /// The directory, by its absolute path.
     pub source: PathBuf,
