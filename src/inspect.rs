@@ -27,6 +27,7 @@ use crate::format::history::History;
 use crate::lsn::Lsn;
 use crate::maintain::{self, FinishedSegments, Join, Repair, Skipper, Survey};
 pub use crate::maintain::{Salvaged, Status, Verified};
+use crate::mirror::{self, Half};
 use crate::read::{Reader, TimePosition};
 use crate::store::{Checkpoint, Slot};
 use crate::vfs::Dir;
@@ -187,7 +188,7 @@ impl Inspection {
     }
 
     /// What it has ever been opened with, of `"lz4"`, `"zstd"`, `"encryption"`, `"times"` and `"streams"`,
-    /// and `"slot_limits"` once a slot has had a limit.
+    /// and `"slot_limits"` once a slot has had a limit. A half of a mirror also has `"mirror"`.
     pub fn features(&self) -> Vec<&'static str> {
         self.survey.control.features.required.names().collect()
     }
@@ -231,6 +232,21 @@ impl Inspection {
     /// The slots, by name.
     pub fn slots(&self) -> Vec<Slot> {
         Slot::all_of(&self.survey.control)
+    }
+
+    /// For a half of a [mirror](crate::Options::mirror): itself, and then the other half, at the path that it
+    /// last had. Nothing for any other log.
+    ///
+    /// This reads both now, unless this one has gone on alone. Only the writer knows why a half is out of
+    /// service, whether it is being caught up, and what was mended.
+    ///
+    /// # Errors
+    /// [`Damaged`] if this half's file `mirror` is bad or missing, [`Unsupported`] and [`Io`].
+    pub fn halves(&self) -> Result<Vec<Half>> {
+        match self.features().contains(&"mirror") {
+            true => mirror::halves_from_outside(&self.survey.source.files.dir),
+            false => Ok(Vec::new()),
+        }
     }
 
     /// The size of a page in bytes.

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::maintain;
 pub use crate::maintain::{Join, Prune, Repair, Taken};
+use crate::mirror::{self, Scrubbed};
 use crate::vfs::Dir;
 
 /// Drops everything from `end` on, atomically. `end` is the start or the end of a batch.
@@ -152,4 +153,37 @@ pub fn ask_to_remove_slot(
 /// - [`Damaged`] if it mixes histories or its newest file is bad, [`Unsupported`] and [`Io`].
 pub fn prune(archive: impl Into<Dir>, before: Lsn) -> Result<Prune> {
     Prune::plan(archive.into(), before)
+}
+
+/// Says that the other half of the [mirror](crate::Options::mirror) in `dir` is gone for good.
+///
+/// The log then opens without a mirror, or with one whose directory is empty, which is filled. The old
+/// partner is overwritten if it comes back, unless it had gone on alone. The log gets a new history, unless
+/// it had gone on alone itself, since records may be lost with the other half.
+///
+/// # Errors
+/// - [`InvalidOptions`] if the log has never been a half, and [`NotFound`] if there is none.
+/// - [`Locked`] if it is open: see [`ask_to_promote`].
+/// - [`Damaged`] for a bad or missing control file, [`Unsupported`] and [`Io`].
+pub fn promote(dir: impl Into<Dir>) -> Result<()> {
+    mirror::promote_closed(dir.into())
+}
+
+/// Asks the running writer of the half in `dir` for [`Wal::promote`](crate::Wal::promote), and tells whether
+/// that is done. It waits as [`ask_to_remove_slot`] does.
+///
+/// # Errors
+/// - [`InvalidOptions`] unless `dir` holds a half that has gone on alone.
+/// - [`Locked`] while someone else asks for the same.
+/// - [`NotFound`], [`Damaged`], [`Unsupported`], [`Full`] and [`Io`].
+pub fn ask_to_promote(dir: impl Into<Dir>, mut keep_waiting: impl FnMut() -> bool) -> Result<bool> {
+    mirror::ask_to_promote(dir.into(), &mut keep_waiting)
+}
+
+/// As [`Wal::scrub`](crate::Wal::scrub), for the halves of a mirror that is not open. It needs no key.
+///
+/// # Errors
+/// Those of `Wal::scrub`, and of [`Options::open`](crate::Options::open) with a mirror.
+pub fn scrub(dir: impl Into<Dir>, mirror: impl Into<Dir>) -> Result<Scrubbed> {
+    mirror::scrub(dir.into(), mirror.into())
 }

@@ -31,6 +31,6 @@ mod weave;
 pub use config::{Config, DEFAULT_TIMEOUT, halves_in};
 pub use handle::{Mirror, scrub};
 pub use heal::Scrubbed;
-pub use promote::{is_half, promote};
+pub use promote::{ask_to_promote, is_half, promote, promote_closed};
 pub use served::Log;
 pub use status::{Half, HalfState, halves_from_outside};

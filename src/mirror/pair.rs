@@ -255,7 +255,7 @@ impl Pair {
     }
 
     pub fn lag(&self, side: Side) -> Error {
-        let message = format!("it has lagged the other by over {:?}", self.timeout);
+        let message = format!("one half has lagged the other by over {:?}", self.timeout);
         Error::new(ErrorKind::Io, message).in_file(&self.dirs[side].path)
     }
 

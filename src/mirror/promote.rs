@@ -1,13 +1,16 @@
 //! Promotion: a half becomes a log of its own, which may then gain a mirror again.
 
-use super::found::has_file;
+use std::time::Duration;
+
+use super::found::{has_file, rank_in};
 use super::link::store_rank;
 use super::table::raised;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::features::Required;
 use crate::format::half::{HalfFile, Rank, Standing};
+use crate::read;
 use crate::runtime::Host;
-use crate::store::{self, Listing, Lock, Store};
+use crate::store::{self, Listing, Lock, Request, Store};
 use crate::vfs::Dir;
 
 /// Whether the control file in `dir` is a half's.
@@ -50,6 +53,44 @@ pub fn promote(lock: Lock) -> Result<Lock> {
         None => (first_rank(fresh), String::new()),
     };
     store_rank(&dir, rank, partner.as_ref()).map(|()| lock)
+}
+
+pub fn promote_closed(dir: Dir) -> Result<()> {
+    let dir = dir.anchored()?;
+    Listing::of(&dir)?.expect_log(&dir)?;
+    promote(Lock::take(&dir.clone().creating_with(dir.permissions_of(store::CONTROL)))?).map(drop)
+}
+
+/// Tells whether the writer has stored the promotion. If not, the request is withdrawn.
+pub fn ask_to_promote(dir: Dir, keep_waiting: &mut dyn FnMut() -> bool) -> Result<bool> {
+    let dir = dir.anchored()?;
+    let asked = rank_in(&dir)?.map(|half| half.rank);
+    let Some(asked) = asked.filter(|rank| rank.standing != Standing::Paired) else {
+        let message = "this is no half that has gone on alone; a running log notices that the other is \
+                       gone within a second of its next append";
+        return Err(Error::new(ErrorKind::InvalidOptions, message).in_file(&dir.path));
+    };
+    let request = Request::to_promote(&dir);
+    request.alone(|| {
+        request.make()?;
+        let answered = read::poll(&dir, Duration::MAX, || {
+            let goes_on = keep_waiting();
+            if !request.is_made() {
+                // An open deletes it too.
+                let now = store::read_kept::<HalfFile>(&dir)?.rank;
+                if now.standing == Standing::Seeking
+                    || now.pair != asked.pair
+                    || asked.standing == Standing::Seeking
+                {
+                    return Ok(Some(true));
+                }
+                request.make()?;
+            }
+            Ok((!goes_on).then_some(false))
+        });
+        request.delete()?;
+        Ok(answered? == Some(true))
+    })
 }
 
 /// That of a log which gains a mirror.

@@ -85,6 +85,29 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Check both halves of a mirror that is not open, and mend each from the other
+    Scrub {
+        /// The directory of one half
+        #[arg(value_parser = directory(), value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
+        /// That of the other
+        #[arg(value_parser = directory(), value_hint = ValueHint::DirPath)]
+        mirror: PathBuf,
+    },
+    /// Show a mirror's halves; with --yes, say that the other half is gone for good
+    Promote {
+        #[command(flatten)]
+        log: Log,
+        /// Ask the running writer to do it, and wait until it has
+        #[arg(long)]
+        live: bool,
+        /// How many seconds to wait for that writer
+        #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, requires = "live")]
+        timeout: Duration,
+        /// Go ahead
+        #[arg(long)]
+        yes: bool,
+    },
     /// Copy the finished segments of a log, even a live one, into an archive
     Archive {
         /// The directory of a log or a backup

@@ -1,4 +1,4 @@
-//! `truncate` and `remove-slot`, and what `repair` shares with them. Each shows what it would drop, and acts only with `--yes`.
+//! `truncate` and `remove-slot`, and what `repair` and `promote` share with them. Each shows what it would drop, and acts only with `--yes`.
 
 use std::ops::Range;
 use std::path::Path;
@@ -124,7 +124,9 @@ pub fn remove_slot(
         return Err(Failure::Misuse(format!("there is no slot {name:?}; the log has {names:?}")));
     }
     match live {
-        Some(timeout) => ask_writer((dir, &log), name, timeout)?,
+        Some(timeout) => {
+            ask_writer(&log, timeout, |wait| offline::ask_to_remove_slot(dir, name, wait))?
+        }
         // Even for a slot that is not there, since that makes an interrupted removal durable.
         None => offline::remove_slot(dir, name).inspect_err(|error| {
             if error.kind() == ErrorKind::Locked {
@@ -136,7 +138,12 @@ pub fn remove_slot(
     Ok(())
 }
 
-fn ask_writer((dir, log): (&Path, &Inspection), name: &str, timeout: Duration) -> Outcome {
+/// `ask` tells whether it was answered, and waits as long as its argument says.
+pub fn ask_writer(
+    log: &Inspection,
+    timeout: Duration,
+    ask: impl FnOnce(&dyn Fn() -> bool) -> pagewal::Result<bool>,
+) -> Outcome {
     if log.status() != Status::Open {
         return Err(Failure::NoAnswer(
             "no writer answers, since the log is closed; drop --live".into(),
@@ -144,9 +151,7 @@ fn ask_writer((dir, log): (&Path, &Inspection), name: &str, timeout: Duration) -
     }
     interrupt::catch()?;
     let asked = Instant::now();
-    if offline::ask_to_remove_slot(dir, name, || {
-        interrupt::check().is_ok() && asked.elapsed() < timeout
-    })? {
+    if ask(&|| interrupt::check().is_ok() && asked.elapsed() < timeout)? {
         return Ok(());
     }
     interrupt::check()?;

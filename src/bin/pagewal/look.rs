@@ -14,7 +14,7 @@ use crate::escape::{Hex, Text};
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
 use crate::report::{Report, progress_bar};
-use crate::{streams, time, writer};
+use crate::{mirror, streams, time, writer};
 
 pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     let (keys, mut log) = (Keychain::read(keys)?, inspect::open(dir)?);
@@ -60,6 +60,7 @@ pub fn info(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     let cuts = show_cuts(dir, report);
     report.bytes("disk_use", disk_use(dir) + cuts);
     let shown = unlocked.and(show_features(&log, report));
+    let shown = shown.and(mirror::show_halves(&log, report).map(drop));
     let shown = shown.and(streams::list(&log, dir, &keys, report));
     log.damage().map_or(shown, |damage| Err(damage.clone().into()))
 }

@@ -11,6 +11,7 @@ mod failure;
 mod interrupt;
 mod keys;
 mod look;
+mod mirror;
 mod probe;
 mod repair;
 mod report;
@@ -58,6 +59,10 @@ fn run(command: Command, report: &mut Report) -> Outcome {
         }
         Command::RemoveSlot { log, name, live, timeout, yes } => {
             change::remove_slot(&log.dir, &name, (live.then_some(timeout), yes), report)
+        }
+        Command::Scrub { dir, mirror } => mirror::scrub(&dir, &mirror, report),
+        Command::Promote { log, live, timeout, yes } => {
+            mirror::promote(&log.dir, (live.then_some(timeout), yes), report)
         }
         Command::Archive { dir, archive, follow } => archive::copy(&dir, &archive, follow, report),
         Command::Prune(prune) => archive::prune(&prune, report),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use pagewal::sim::Fault;
 use pagewal::vfs::Dir;
-use pagewal::{Error, ErrorKind, HalfState, Health, Lsn, Options, inspect};
+use pagewal::{Error, ErrorKind, Half, HalfState, Health, Lsn, Options, inspect};
 use testkit::keys::AllKeys;
 
 use crate::model::{Checked, ensure};
@@ -286,7 +286,7 @@ impl<'a> Run<'a> {
             // It has lost the file that shows whose it is.
             let is_lost = replaced.is_some()
                 || self.is_rotten[side]
-                || !self.disks.exists(side)
+                || !self.disks.has_rank(side)
                 || self.is_frail == [false; 2];
             ensure!(11, is_lost, "a half does not come back: {scrubbed:?}");
             self.disks.replace(side);
@@ -385,7 +385,25 @@ impl<'a> Run<'a> {
 
     /// A half that its files show to be in service has all that was acknowledged.
     fn check_halves(&mut self) -> Checked {
-        let _ = (inspect::verify(Dir::on(self.disks.disk.clone(), "x")), HALVES);
+        for side in 0..2 {
+            let dir = Dir::on(self.disks.disk.clone(), HALVES[side]);
+            let look = || inspect::open(dir).and_then(|half| Ok((half.halves()?, half.end_lsn())));
+            // It is taken at its word only if the other is there to be compared with, or it is alone.
+            let Ok((halves, end)) = self.disks.calmly(look) else { continue };
+            let is_sure = |other: &Half| {
+                other.cause.as_ref().is_none_or(|it| it.to_string().contains("behind"))
+            };
+            let is_current =
+                matches!(&halves[..], [own, other] if own.cause.is_none() && is_sure(other));
+            let is_due = is_current && !self.is_rotten[side] && !self.is_over && !self.is_promoting;
+            let durable = self.oracle.model.durable;
+            ensure!(
+                11,
+                !is_due || end >= durable,
+                "{halves:?} ends at {end}, and {durable} was durable"
+            );
+            self.tally.add("halves checked by themselves", is_due.into());
+        }
         Ok(())
     }
 }
@@ -415,6 +433,7 @@ fn a_mirror_loses_nothing_to_one_disk_and_serves_no_stale_half() {
         "disks replaced",
         "disks replaced under a running log",
         "full disks",
+        "halves checked by themselves",
         "halves that vanished",
         "live truncations",
         "lives of streams",

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pagewal::sim::{Call, Fault, Op, SimDisk};
-use pagewal::vfs::Vfs;
 use testkit::support::is_segment;
 
 use crate::setup::{Shape, one_of};
@@ -198,7 +197,7 @@ impl Disks {
         self.disk.write_file(path, &content).is_ok()
     }
 
-    pub fn exists(&self, side: usize) -> bool {
-        self.calmly(|| self.disk.list(Path::new(HALVES[side])).is_ok())
+    pub fn has_rank(&self, side: usize) -> bool {
+        self.disk.read_file(Path::new(HALVES[side]).join("mirror")).is_ok()
     }
 }

@@ -1,0 +1,76 @@
+//! `scrub` and `promote`, and the halves that `info` shows.
+
+use std::path::Path;
+use std::time::Duration;
+
+use pagewal::inspect::Inspection;
+use pagewal::{ErrorKind, Half, HalfState, offline};
+use serde_json::json;
+
+use crate::change::{ask_writer, check_owner, confirm, inspect_to_change};
+use crate::failure::Outcome;
+use crate::report::Report;
+
+/// Shows nothing for a log that has no mirror.
+pub fn show_halves(log: &Inspection, report: &mut Report) -> Outcome<Vec<Half>> {
+    let halves = log.halves()?;
+    let show = |Half { dir, state, cause, .. }: &Half| {
+        let cause = cause.as_ref().map(ToString::to_string);
+        let because = cause.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
+        report.labelled("half", format_args!("{dir:?} is {state}{because}"));
+        json!({"dir": dir.to_string_lossy(), "state": state.name(), "cause": cause})
+    };
+    let shown = Vec::from_iter(halves.iter().map(show));
+    if !shown.is_empty() {
+        report.value("halves", shown);
+    }
+    Ok(halves)
+}
+
+pub fn scrub(dir: &Path, mirror: &Path, report: &mut Report) -> Outcome {
+    check_owner(dir).and_then(|()| check_owner(mirror))?;
+    let scrubbed = offline::scrub(dir, mirror).inspect_err(|error| {
+        if error.kind() == ErrorKind::Locked {
+            report.labelled("hint", "a running engine scrubs its mirror with `Wal::scrub`");
+        }
+    })?;
+    report.bytes("checked", scrubbed.checked_bytes);
+    report.bytes("mended", scrubbed.mended_bytes);
+    Ok(())
+}
+
+/// With `live`, it asks the writer, and waits so long.
+pub fn promote(dir: &Path, (live, yes): (Option<Duration>, bool), report: &mut Report) -> Outcome {
+    let log = inspect_to_change(dir)?;
+    report.text("end_lsn", log.end_lsn());
+    // A half that has lost its file `mirror` is one that needs promoting.
+    let halves = match show_halves(&log, report) {
+        Err(failure) if failure.is(ErrorKind::Damaged) => Vec::new(),
+        halves => halves?,
+    };
+    let is_stale = halves.first().is_some_and(|own| own.state != HalfState::InService);
+    if is_stale {
+        report.labelled("warning", "this half lacks records that the other has; promote that one");
+    }
+    report.value("is_stale", is_stale);
+    report.value("applied", false);
+    confirm(yes, "give up the other half for good", report)?;
+    let history = log.history();
+    match live {
+        Some(timeout) => ask_writer(&log, timeout, |wait| offline::ask_to_promote(dir, wait))?,
+        None => {
+            drop(log);
+            offline::promote(dir).inspect_err(|error| {
+                if error.kind() == ErrorKind::Locked {
+                    report.labelled("hint", "--live asks a running writer to do it");
+                }
+            })?;
+        }
+    }
+    report.field("applied", true, "yes");
+    let now = pagewal::inspect::open(dir)?.history();
+    if now != history {
+        report.text("new_history", now);
+    }
+    Ok(())
+}
