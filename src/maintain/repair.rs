@@ -14,6 +14,7 @@ use super::survey::Survey;
 use super::weave::Rules;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::LogState;
+use crate::format::features::Required;
 use crate::lsn::Lsn;
 use crate::runtime::Process;
 use crate::store::{self, Listing, Lock};
@@ -261,6 +262,8 @@ impl Repair {
     /// - [`Io`](ErrorKind::Io), also if a block that the plan found unreadable can now be read, or
     ///   the directory has been moved or replaced since.
     /// - [`Damaged`](ErrorKind::Damaged) if a source no longer has what the plan takes from it.
+    /// - [`InvalidOptions`](ErrorKind::InvalidOptions) if it would drop records from a mirror's half, and
+    ///   the other half is not among the sources. Name that, or [promote](crate::offline::promote) this one.
     /// - [`Closed`](ErrorKind::Closed) in a forked child of the process that planned it.
     pub fn apply(self) -> Result<Option<PathBuf>> {
         let Repair { mut log, sources, plan, damage, is_lossless, elsewhere } = self;
@@ -268,7 +271,9 @@ impl Repair {
             return Ok(None);
         }
         match &log {
-            Held::WithControl(log) => log.store.check()?,
+            Held::WithControl(log) => {
+                log.store.check().and_then(|()| check_other_half(&sources, &plan))?
+            }
             Held::WithoutControl(lock, process, _) => {
                 process.check().and_then(|()| lock.dir.check_in_place())?
             }
@@ -301,6 +306,20 @@ impl Repair {
         }
         Ok(Some(saved.path))
     }
+}
+
+/// The next open carries a cut over to a mirror's other half, which may have the records sound.
+fn check_other_half(sources: &Sources, plan: &Assessment) -> Result<()> {
+    let is_half = |copy: &Remains| {
+        copy.control.as_ref().is_some_and(|it| it.features.required.contains(Required::MIRROR))
+    };
+    let drops = plan.dropped.iter().any(|range| !range.is_empty());
+    if !drops || !is_half(sources.own()) || sources.copies[1..].iter().any(is_half) {
+        return Ok(());
+    }
+    let message = "this is one half of a mirror, and the other would lose these records too; name that \
+                   as a source, or promote this one first if it is gone for good";
+    Err(Error::new(ErrorKind::InvalidOptions, message).in_file(sources.own().path()))
 }
 
 /// Whether `dir` has sound segment headers, and all of those are an archive's.

@@ -3,6 +3,7 @@
 mod changing;
 mod keys_and_times;
 mod mending;
+mod mirror;
 mod operating;
 mod reading;
 mod streams;

@@ -139,3 +139,25 @@ fn a_backup_is_sound_though_the_half_that_it_reads_is_not() {
     halves.open().backup(&backup).unwrap();
     assert_replays(&small().open(backup).unwrap(), &halves.records);
 }
+
+#[test]
+fn a_repair_cuts_no_half_until_the_other_is_named_or_given_up() {
+    let (mut halves, lsns) = Halves::filled();
+    let [a, b] = halves.dirs.clone();
+    halves.flip(0, lsns[7], 100);
+    let error = offline::repair(&a).unwrap().apply().unwrap_err();
+    assert!(error.kind() == InvalidOptions && error.to_string().contains("promote"), "{error}");
+    offline::repair(&a).unwrap().with_source(&b).unwrap().apply().unwrap();
+    halves.assert_each_is_whole();
+
+    (0..2).for_each(|side| halves.flip(side, lsns[40], 100));
+    offline::repair(&a).unwrap().with_source(&b).unwrap().apply().unwrap();
+    halves.records.truncate(40);
+    await_both(&halves.open());
+    halves.assert_each_is_whole();
+
+    halves.flip(0, lsns[30], 100);
+    offline::promote(&a).unwrap();
+    offline::repair(&a).unwrap().apply().unwrap();
+    assert_replays(&small().open(&a).unwrap(), &halves.records[..30]);
+}

@@ -178,7 +178,7 @@ fn a_half_whose_files_are_taken_is_taken_out_of_service() {
         meddle(&halves.segment(side, lsns[29]));
         wal.checkpoint(wal.first_lsn()).unwrap();
         halves.commit(&wal, 1);
-        wal.scrub().unwrap();
+        await_both(&wal);
         halves.commit(&wal, 1);
         drop(wal);
         halves.assert_each_is_whole();

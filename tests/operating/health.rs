@@ -81,7 +81,7 @@ fn a_full_disk_degrades_a_log_and_a_failed_sync_fails_it() {
 mod reported {
     use std::collections::BTreeMap;
     use std::fmt::{Debug, Write};
-    use std::sync::Mutex;
+    use std::sync::{Mutex, Once};
 
     use metrics::{Counter, Gauge, Histogram, Key, KeyName, SharedString, Unit};
     use tracing::span::{Attributes, Id, Record};
@@ -170,10 +170,41 @@ mod reported {
         fn exit(&self, _: &Id) {}
     }
 
+    fn listen() {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| {
+            assert!(metrics::set_global_recorder(Listener).is_ok());
+            tracing::subscriber::set_global_default(Listener).unwrap();
+        });
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn the_metrics_show_each_half_of_a_mirror() {
+        listen();
+        let root = temp_dir();
+        let [a, b, away] = ["a", "b", "away"].map(|name| root.path().join(name));
+        let wal = small().mirror(&b).mirror_timeout(Duration::MAX).open(&a).unwrap();
+        let await_metrics = |expected: [f64; 2]| {
+            eventually("the metrics tell", || {
+                wal.commit(b"more").unwrap();
+                let name = |half: &std::path::Path| {
+                    format!("pagewal_half_in_service {} {}", a.display(), half.display())
+                };
+                let metrics = METRICS.lock().unwrap();
+                [&a, &b].map(|half| metrics.get(&name(half)).copied()) == expected.map(Some)
+            })
+        };
+        await_metrics([1.0, 1.0]);
+        std::fs::rename(&b, &away).unwrap();
+        await_metrics([1.0, 0.0]);
+        std::fs::rename(&away, &b).unwrap();
+        await_metrics([1.0, 1.0]);
+    }
+
     #[test]
     fn a_sync_that_hangs_for_ten_seconds_is_told_of_meanwhile_and_loses_nothing() {
-        assert!(metrics::set_global_recorder(Listener).is_ok());
-        tracing::subscriber::set_global_default(Listener).unwrap();
+        listen();
         let (dir, gate, wal) = testkit::gate::gated_log();
         let path = dir.path().to_str().unwrap();
         let metric = |name: &str, label: &str| {

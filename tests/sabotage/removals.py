@@ -297,6 +297,31 @@ REMOVALS = [
         "keeps_history: true",
         "keeps_history: false",
     ),
+    # A mirror.
+    Removal(
+        "mirror-alone-before-acknowledging",
+        "mirror/table.rs",
+        "!matches!(self, Phase::Parting(_) | Phase::Stopped(_))",
+        "!matches!(self, Phase::Stopped(_))",
+    ),
+    Removal(
+        "mirror-missing-half-may-be-ahead",
+        "mirror/table.rs",
+        "[Some(_), None] => Ruling::Missing(1),",
+        "[Some(_), None] => Ruling::Leads(0),",
+    ),
+    Removal(
+        "mirror-sync-of-a-copied-file",
+        "mirror/copier.rs",
+        "self.to.files.sync(&handle, SyncKind::Full).map(|()| false)",
+        "Ok(false)",
+    ),
+    Removal(
+        "mirror-dirsync-of-the-halves",
+        "mirror/device.rs",
+        "link.dir().vfs().sync_dir(&link.dir().path)",
+        "Ok(())",
+    ),
     # Streams.
     Removal(
         "streams-flush-before-a-checkpoint",

@@ -33,6 +33,8 @@ STAGES = [
 ]
 # For the removals whose name starts with "streams".
 STREAMS_STAGES = [("streams::", 5_000), ("streams::", 50_000)]
+# For those that start with "mirror".
+MIRROR_STAGES = [("mirror::", 3_000), ("mirror::", 60_000)]
 # For those that start with "stale". These tests are in tests/mending, and have no crashes.
 STALE_STAGES = [("stale::", 0)]
 # Without poisoning a task retries for ever. For any other removal a timeout proves nothing.
@@ -40,7 +42,7 @@ MAY_HANG = "poisoning"
 HANGS = "the simulation hangs"
 LEAST_PATIENCE_SECONDS = 300
 TIMED_OUT = 124
-BROKEN = re.compile(r"^promise \d broken.*", re.MULTILINE)
+BROKEN = re.compile(r"^promise \d+ broken.*", re.MULTILINE)
 
 
 def sabotaged(removal: Removal) -> str:
@@ -86,6 +88,8 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
 def stages_for(removal: Removal) -> list[tuple[str, int]]:
     if removal.name.startswith("stale"):
         return STALE_STAGES
+    if removal.name.startswith("mirror"):
+        return MIRROR_STAGES
     return STREAMS_STAGES if removal.name.startswith("streams") else STAGES
 
 
