@@ -26,7 +26,7 @@ pub struct Retention {
     source: Arc<Source>,
     custody: Arc<Custody>,
     /// The oldest segment of each copy in progress.
-    holds: Mutex<Vec<SegmentNo>>,
+    holds: Arc<Mutex<Vec<SegmentNo>>>,
     /// Rung when segments may have come free.
     keeper_bell: Arc<Event>,
     sealer: Option<Arc<Sealer>>,
@@ -44,18 +44,19 @@ pub trait Boundaries {
 }
 
 /// Keeps the segments of one state of the log from being reused, until it is dropped.
-pub struct Hold<'a> {
-    retention: &'a Retention,
+pub struct Hold {
+    holds: Arc<Mutex<Vec<SegmentNo>>>,
+    keeper_bell: Arc<Event>,
     pub control: Arc<Control>,
 }
 
-impl Drop for Hold<'_> {
+impl Drop for Hold {
     fn drop(&mut self) {
-        let mut holds = self.retention.holds.lock();
+        let mut holds = self.holds.lock();
         if let Some(index) = holds.iter().position(|&held| held == self.control.oldest()) {
             holds.swap_remove(index);
         }
-        self.retention.keeper_bell.notify();
+        self.keeper_bell.notify();
     }
 }
 
@@ -72,7 +73,7 @@ impl Retention {
             store: store.clone(),
             source: source.clone(),
             custody: custody.clone(),
-            holds: Mutex::default(),
+            holds: Arc::default(),
             keeper_bell: keeper_bell.clone(),
             sealer,
             latest_time: store.control().features.latest_time.into(),
@@ -278,7 +279,7 @@ impl Retention {
         self.update(change).inspect(|()| self.keeper_bell.notify())
     }
 
-    pub fn hold(&self) -> Hold<'_> {
+    pub fn hold(&self) -> Hold {
         // Read under the lock. Otherwise:
         //   backup: reads the control file's state
         //   keeper: sees a later checkpoint and no hold, and reuses the oldest segment
@@ -286,7 +287,7 @@ impl Retention {
         let mut holds = self.holds.lock();
         let control = self.control();
         holds.push(control.oldest());
-        Hold { retention: self, control }
+        Hold { holds: self.holds.clone(), keeper_bell: self.keeper_bell.clone(), control }
     }
 
     /// The oldest segment that must not be reused. Readers already know that those before it are gone.

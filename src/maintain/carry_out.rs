@@ -44,10 +44,9 @@ impl<'a> Work<'a> {
     }
 
     /// Copies the control file, and every file that changes or, if the repair `cuts`, loses anything.
-    pub fn save(&self, elsewhere: Option<&Dir>, cuts: bool) -> Result<Dir> {
+    pub fn save(&self, saved: &Dir, cuts: bool) -> Result<()> {
         let Assessment { control, salvage, segments, first, kept, .. } = self.plan;
-        let (dir, layout, name) = (self.dir(), control.layout, format!("cut-{}", control.history));
-        let saved = elsewhere.unwrap_or(dir).child(&name);
+        let (dir, layout) = (self.dir(), control.layout);
         let is_cut = |number| {
             kept.end < layout.end_of(number)
                 || *first < kept.start && layout.start_of(number) < kept.start
@@ -57,15 +56,15 @@ impl<'a> Work<'a> {
         });
         saved.create()?;
         let has_control = Listing::of(dir)?.has_control;
-        let drafts = segments.clone().map(|&number| Draft::of_raw_segment(salvage, number, &saved));
+        let drafts = segments.clone().map(|&number| Draft::of_raw_segment(salvage, number, saved));
         let mut drafts =
-            drafts.chain(once_with(|| Draft::of_control(dir, &saved)).take(has_control.into()));
+            drafts.chain(once_with(|| Draft::of_control(dir, saved)).take(has_control.into()));
         drafts.try_for_each(|draft| draft?.publish()).inspect_err(|_| {
             // The log still has this history, so no repair has dropped anything yet, and the copies
             // saved so far are not needed.
             segments.for_each(|number| _ = saved.remove(&number.file_name()));
         })?;
-        saved.sync().map(|()| saved)
+        saved.sync()
     }
 
     /// Writes what the sources give into the log, which keeps its history. If that `is_all` that the

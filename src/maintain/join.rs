@@ -90,10 +90,16 @@ impl Join {
     ///
     /// # Errors
     /// Those of `offline::restore`. If anything is [lost](Self::lost), that is
-    /// [`Damaged`](ErrorKind::Damaged) unless `end` lies before.
+    /// [`Damaged`](ErrorKind::Damaged) unless `end` lies before. With no `end`, a newer copy of another
+    /// history is [`InvalidOptions`](ErrorKind::InvalidOptions).
     pub fn restore(&self, dir: impl Into<Dir>, end: Option<Lsn>) -> Result<Lsn> {
         let own = self.sources.own();
         self.control.features.check_fit().map_err(|error| error.in_file(own.path()))?;
+        if let Some(newer) = self.sources.successor().filter(|_| end.is_none()) {
+            let message = "this copy is newer than the others, and of another history, so its records would be \
+                           left out; repair it instead, or say where the restore is to end";
+            return Err(Error::new(ErrorKind::InvalidOptions, message).in_file(newer.path()));
+        }
         if self.kept().is_empty()
             && own.is_archive
             && self.lost().is_none()

@@ -204,8 +204,13 @@ impl Remains {
         }));
         (self.segments, self.history, self.is_archive) = (own, history, true);
         self.scan(stamped_until)?;
-        // Only finished segments are archived.
-        self.proven = self.end();
+        // Only finished segments are archived. A file with neither header nor record may be none.
+        let mut proven = stamped_until;
+        self.search(&mut Traces::new(&self.source), stamped_until..Lsn::LIMIT, |header| {
+            proven = layout.end_of(layout.segment_before(header.end().min(self.end())));
+            false
+        })?;
+        self.proven = proven;
         Ok(true)
     }
 

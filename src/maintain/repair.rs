@@ -15,6 +15,7 @@ use super::weave::Rules;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::LogState;
 use crate::format::features::Required;
+use crate::format::half::HalfFile;
 use crate::lsn::Lsn;
 use crate::runtime::Process;
 use crate::store::{self, Listing, Lock};
@@ -228,7 +229,22 @@ impl Repair {
             );
             Error::new(ErrorKind::Diverged, message).in_file(copy.path()).at(end)
         });
-        causes.iter().cloned().chain(further).collect()
+        causes.iter().cloned().chain(further).chain(self.earlier_start()).collect()
+    }
+
+    /// The log's own files do not tell whether it has lost its first, but a source can hint at that.
+    fn earlier_start(&self) -> Option<Error> {
+        let Held::WithoutControl(.., None) = self.log else { return None };
+        let starts = self.sources.copies[1..]
+            .iter()
+            .filter_map(|it| Some((it.control.as_ref()?.first(), it)));
+        let (start, copy) = starts.max_by_key(|&(start, _)| start)?;
+        let message = format!(
+            "the source's records before the log's files are left out; if the log has lost its first \
+             segments, give {start} as the checkpoint"
+        );
+        (start < self.plan.kept.start)
+            .then(|| Error::new(ErrorKind::Diverged, message).in_file(copy.path()))
     }
 
     /// Whether the log keeps its history, so that replicas and archives go on as before. It does if it
@@ -264,6 +280,7 @@ impl Repair {
     /// - [`Damaged`](ErrorKind::Damaged) if a source no longer has what the plan takes from it.
     /// - [`InvalidOptions`](ErrorKind::InvalidOptions) if it would drop records from a mirror's half, and
     ///   the other half is not among the sources. Name that, or [promote](crate::offline::promote) this one.
+    ///   Also if the old files would be saved into a source.
     /// - [`Closed`](ErrorKind::Closed) in a forked child of the process that planned it.
     pub fn apply(self) -> Result<Option<PathBuf>> {
         let Repair { mut log, sources, plan, damage, is_lossless, elsewhere } = self;
@@ -283,8 +300,11 @@ impl Repair {
         let elsewhere =
             elsewhere.map(|dir| dir.anchored().map(|dir| dir.creating_with(permissions)));
         let (elsewhere, spans) = (elsewhere.transpose()?, &sources.woven.spans);
+        let saved =
+            elsewhere.as_ref().unwrap_or(own).child(&format!("cut-{}", plan.control.history));
+        sources.check_apart(&saved)?;
         let work = Work::new(&plan, spans, elsewhere.is_some())?;
-        let saved = work.save(elsewhere.as_ref(), !is_lossless)?;
+        work.save(&saved, !is_lossless)?;
         let log = match &mut log {
             Held::WithControl(log) => log,
             Held::WithoutControl(lock, ..) => return work.rebuild(lock).map(|()| Some(saved.path)),
@@ -313,8 +333,16 @@ fn check_other_half(sources: &Sources, plan: &Assessment) -> Result<()> {
     let is_half = |copy: &Remains| {
         copy.control.as_ref().is_some_and(|it| it.features.required.contains(Required::MIRROR))
     };
+    let half_file = |copy: &Remains| store::read_kept::<HalfFile>(&copy.source.files.dir).ok();
+    // A copy of this half names the same partner.
+    let is_other = |copy: &Remains| {
+        let files = half_file(sources.own()).zip(half_file(copy));
+        files.is_some_and(|(own, other)| {
+            own.rank.pair == other.rank.pair && own.partner != other.partner
+        })
+    };
     let drops = plan.dropped.iter().any(|range| !range.is_empty());
-    if !drops || !is_half(sources.own()) || sources.copies[1..].iter().any(is_half) {
+    if !drops || !is_half(sources.own()) || sources.copies[1..].iter().any(is_other) {
         return Ok(());
     }
     let message = "this is one half of a mirror, and the other would lose these records too; name that \

@@ -109,11 +109,10 @@ impl Skipper {
             return Ok(None);
         }
         let to = self.next_whole(log, from.plus(1))?;
-        let (files, number) = (&log.source.files, log.control.layout.segment_of(at));
-        let damage = match self.remains.segments.contains(&number) {
-            true => files.locate(flaw.into(), at),
-            false => files.missing(number),
-        };
+        let (files, layout) = (&log.source.files, log.control.layout);
+        let mut numbers = layout.segment_of(at).through(layout.segment_before(needed_until));
+        let missing = numbers.find(|number| !self.remains.segments.contains(number));
+        let damage = missing.map_or_else(|| files.locate(flaw.into(), at), |it| files.missing(it));
         self.checked_until = to;
         Ok(Some(Salvaged::Gap { range: from..to, damage }))
     }

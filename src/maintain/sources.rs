@@ -31,12 +31,19 @@ pub struct Sources {
     pub copies: Vec<Remains>,
     /// Why sources that were named are not among them.
     left_out: Vec<Error>,
+    /// The one of those with the highest epoch.
+    newest_left_out: Option<Remains>,
     pub woven: Woven,
 }
 
 impl Sources {
     pub fn new(own: Remains) -> Sources {
-        Sources { copies: vec![own], left_out: Vec::new(), woven: Woven::default() }
+        Sources {
+            copies: vec![own],
+            left_out: Vec::new(),
+            newest_left_out: None,
+            woven: Woven::default(),
+        }
     }
 
     pub fn own(&self) -> &Remains {
@@ -60,8 +67,31 @@ impl Sources {
                      one of them has been truncated, repaired or restored since the copy was made"
                 );
                 self.left_out.push(Error::new(ErrorKind::Diverged, message).in_file(copy.path()));
+                let earlier = self.newest_left_out.take();
+                self.newest_left_out = earlier.into_iter().chain([copy]).max_by_key(|it| it.epoch);
             }
             None => self.copies.push(copy),
+        }
+        Ok(())
+    }
+
+    /// A source of another history that was opened after all that count.
+    pub fn successor(&self) -> Option<&Remains> {
+        self.newest_left_out
+            .as_ref()
+            .filter(|it| self.copies.iter().all(|copy| copy.epoch < it.epoch))
+    }
+
+    /// Fails if `dir`, which is to be written, is a source under any name.
+    pub fn check_apart(&self, dir: &Dir) -> Result<()> {
+        let id = |dir: &Dir| dir.identify("").map(|it| it.id);
+        let mut sources = self.copies[1..].iter().map(|copy| &copy.source.files.dir);
+        if sources.any(|source| {
+            source.path == dir.path || id(dir).is_some_and(|it| Some(it) == id(source))
+        }) {
+            let message =
+                "this source is where old files would be saved; save them to another place";
+            return Err(Error::new(ErrorKind::InvalidOptions, message).in_file(&dir.path));
         }
         Ok(())
     }

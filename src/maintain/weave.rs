@@ -7,7 +7,7 @@
 //! | A source's record | Counts |
 //! |---|---|
 //! | has its header in the log too | always |
-//! | lies below what the source proves durable | unless the source disagrees on either side |
+//! | lies below what the source proves durable | unless the source disagrees on either side, or ends unconfirmed before the log goes on |
 //! | lies past that | only if no recovery can have dropped it |
 
 use std::ops::Range;
@@ -115,6 +115,10 @@ struct Cursor<'a> {
     shared_epoch: u32,
     /// The first record since then that rests on its word alone.
     unconfirmed: Option<Lsn>,
+    /// The epoch of the last record that any other copy bears out.
+    borne_out_epoch: u32,
+    /// The first record that it has given since, in another epoch.
+    lone: Option<Lsn>,
     /// Why the first valid record that did not count did not.
     unproven: Option<Error>,
 }
@@ -142,6 +146,8 @@ impl<'a> Walk<'a> {
             agreed_until: rules.start,
             shared_epoch: 0,
             unconfirmed: None,
+            borne_out_epoch: 0,
+            lone: None,
             unproven: None,
         };
         let cursors = copies.iter().zip(trusted_until).map(cursor).collect();
@@ -320,6 +326,8 @@ impl<'a> Walk<'a> {
             self.dispute.get_or_insert((at, [givers[0], copy]));
         }
 
+        self.note_witnesses(header, &holders, pieces)?;
+
         let has_history = |&copy: &usize| self.cursors[copy].copy.history.is_some();
         if is_in_log || holders.iter().any(has_history) || givers.iter().all(has_history) {
             for &copy in &holders {
@@ -338,6 +346,36 @@ impl<'a> Walk<'a> {
         }
         for giver in givers.into_iter().filter(|_| !is_in_log) {
             self.givers.extend((!self.givers.contains(&giver)).then_some(giver));
+        }
+        Ok(())
+    }
+
+    /// Two copies that are opened apart get the same epoch, so a source's records of an epoch are the
+    /// log's only if some other copy has a trace of one.
+    fn note_witnesses(
+        &mut self,
+        header: &Header,
+        holders: &[usize],
+        pieces: &[(Range<Lsn>, usize)],
+    ) -> Result<()> {
+        if let ([] | [_], &[(_, giver)]) = (holders, pieces) {
+            if self.is_log(giver, header.lsn) || self.cursors[giver].borne_out_epoch == header.epoch
+            {
+                return Ok(());
+            }
+            let limit = self.limit_at(header.lsn);
+            match self.cursors[0].scanner.check(header, limit) {
+                Ok(()) => {}
+                Err(Stop::Flaw(_)) => {
+                    self.cursors[giver].lone.get_or_insert(header.lsn);
+                    return Ok(());
+                }
+                Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
+        for &copy in holders.iter().chain(pieces.iter().map(|(_, copy)| copy)) {
+            let cursor = &mut self.cursors[copy];
+            (cursor.borne_out_epoch, cursor.lone) = (header.epoch, None);
         }
         Ok(())
     }
@@ -381,6 +419,13 @@ impl<'a> Walk<'a> {
             {
                 let cause = "it has lost its control file, and no record shows that it still has \
                              the log's history; `restore --with` takes it, into a new history";
+                self.object(copy, at, false, cause.to_owned());
+            }
+            if let Some(at) =
+                self.cursors[copy].lone.filter(|&at| at < self.cursors[0].agreed_until)
+            {
+                let cause = "no other copy has a trace of what it holds here, so it may have been opened \
+                             on its own; `restore --with` takes it, into a new history";
                 self.object(copy, at, false, cause.to_owned());
             }
         }

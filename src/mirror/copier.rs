@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::link::{Link, Place};
-use super::names::{Backlog, Names, WHOLE};
+use super::names::{Backlog, Tracker, WHOLE};
 use super::served::{Served, View};
 use crate::error::{Context, ErrorKind, Result};
 use crate::format::segment::SegmentNo;
@@ -21,8 +21,9 @@ use crate::vfs::{AlignedBuf, OpenMode, SyncKind};
 const PIECE: u64 = 1 << 20;
 
 pub struct Copier {
+    /// Before the files, since closing those may hang.
+    pub backlog: Tracker,
     pub link: Arc<Link>,
-    names: Arc<Names>,
     /// The survivor's files, and this half's.
     from: Arc<Source>,
     to: Arc<Source>,
@@ -38,20 +39,20 @@ pub struct Copier {
 }
 
 impl Copier {
-    /// `names` keeps a backlog already, and `view` was taken since.
+    /// `view` was taken after `backlog` was begun.
     pub fn new(
         (survivor, link): (&Place, Arc<Link>),
-        (names, view): (&Arc<Names>, &View),
+        (backlog, view): (Tracker, &View),
         erases: bool,
     ) -> Result<Copier> {
         let layout = view.control.layout;
         let from = survivor.source(layout, view.io, Purpose::Salvage)?;
         let to = link.place.source(layout, view.io, Purpose::Checking)?;
         let buffer = AlignedBuf::new(PIECE as usize, layout.page_size)?;
-        let (names, unchecked, pass) = (names.clone(), Range::default(), Backlog::new());
+        let (unchecked, pass) = (Range::default(), Backlog::new());
         let mut copier = Copier {
+            backlog,
             link,
-            names,
             from,
             to,
             erases,
@@ -76,7 +77,7 @@ impl Copier {
             }),
         };
         let (trusted, mut first_touched) = (mark.unwrap_or(Lsn::ZERO), *written);
-        for name in self.names.all().keys() {
+        for name in self.backlog.names.all().keys() {
             let Some(number) = SegmentNo::parse(name.as_ref()) else { continue };
             let start = layout.start_of(number);
             let range = if number < control.oldest() {
@@ -90,7 +91,7 @@ impl Copier {
             } else {
                 continue;
             };
-            self.names.add_to_backlog(name, range);
+            self.backlog.add(name, range);
         }
         if !listing.segments.is_empty() {
             let from = if first_touched >= trusted { trusted } else { Lsn::ZERO };
@@ -137,10 +138,10 @@ impl Copier {
     /// Gives the size of the new pass. It first removes what the log has, to make room.
     pub fn begin_pass(&mut self) -> Result<u64> {
         let bytes = self.backlog_bytes();
-        self.pass = self.names.take_backlog();
+        self.pass = self.backlog.take();
         let listing = Listing::of(self.link.dir())?;
         for number in listing.segments {
-            if self.names.get(&number.file_name()).is_none() {
+            if self.backlog.names.get(&number.file_name()).is_none() {
                 self.remove(number)?;
             }
         }
@@ -148,7 +149,7 @@ impl Copier {
     }
 
     pub fn backlog_bytes(&self) -> u64 {
-        self.names.backlog_bytes(self.to.files.layout.file_size())
+        self.backlog.bytes(self.to.files.layout.file_size())
     }
 
     fn remove(&self, number: SegmentNo) -> Result<()> {
@@ -185,10 +186,10 @@ impl Copier {
         mut range: Range<u64>,
     ) -> Result<Option<(Handle, Range<u64>)>> {
         let (from, to, name) = (&self.from.files, &self.to.files, number.file_name());
-        let Some(node) = self.names.get(&name) else { return Ok(None) };
+        let Some(node) = self.backlog.names.get(&name) else { return Ok(None) };
         let size = match from.open(number, OpenMode::READ) {
             Err(_) if !node.is_at(&name) => {
-                self.names.add_to_backlog(&name, range);
+                self.backlog.add(&name, range);
                 return Ok(None);
             }
             handle => from.size(&handle?)?,
@@ -219,7 +220,7 @@ impl Copier {
     /// log's files open. `is_paused` tells whether changes are still held back.
     pub fn finish(&mut self, is_paused: impl Fn() -> bool) -> Result<bool> {
         let is_draft = |name: &String| name != CONTROL && SegmentNo::parse(name.as_ref()).is_none();
-        if self.names.all().keys().any(is_draft) {
+        if self.backlog.names.all().keys().any(is_draft) {
             return Ok(false);
         }
         self.begin_pass()?;
@@ -232,7 +233,7 @@ impl Copier {
         }
         draft.publish()?;
         dir.sync()?;
-        for (number, (node, mode)) in self.names.handles() {
+        for (number, (node, mode)) in self.backlog.names.handles() {
             let Some(path) = node.name().map(|name| dir.join(&name)) else { continue };
             let open = |direct| dir.vfs().open(&path, OpenMode { create: false, direct, ..mode });
             let file =

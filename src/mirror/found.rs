@@ -49,7 +49,7 @@ impl Found {
         match self {
             Found::Unusable(error) => return error.clone(),
             Found::Empty => Error::new(ErrorKind::NotFound, "a half of the mirror is missing or empty"),
-            Found::Half(..) => Error::new(ErrorKind::Io, "this half is behind the other"),
+            Found::Half(..) => return behind(dir),
             Found::Plain(_) => {
                 let message = "this directory holds a log that is no half of the mirror; empty it, or name another";
                 Error::new(ErrorKind::AlreadyExists, message)
@@ -57,6 +57,10 @@ impl Found {
         }
         .in_file(&dir.path)
     }
+}
+
+pub fn behind(dir: &Dir) -> Error {
+    Error::new(ErrorKind::Io, "this half is behind the other").in_file(&dir.path)
 }
 
 pub fn is_empty(dir: &Dir) -> Result<bool> {
@@ -94,6 +98,25 @@ pub fn rank_in(dir: &Dir) -> Result<Option<HalfFile>> {
 /// Fails unless a half with the rank `other` is to be made like one with `own`.
 pub fn check_follows((own, other): (Rank, Rank), dirs: [&Dir; 2]) -> Result<()> {
     if rule([Some(own), Some(other)]) == Ruling::Leads(0) { Ok(()) } else { Err(split(dirs)) }
+}
+
+/// Fails if a promotion has left the half in `other` behind with records that the survivor may lack.
+pub fn check_given_up((own, other): (Rank, Rank), dirs: [&Dir; 2]) -> Result<()> {
+    if own.pair == other.pair {
+        return Ok(());
+    }
+    match dirs.map(|dir| store::read_control(dir).map(|control| control.history)) {
+        [Ok(own), Ok(other)] if own != other => {
+            let message = "this half was given up by a promotion, and may have records that the other \
+                           lacks; move it away, and a new one is filled";
+            Err(Error::new(ErrorKind::AlreadyExists, message).in_file(&dirs[1].path))
+        }
+        [Err(error), _] => Err(error),
+        [_, Err(error)] if error.kind() == ErrorKind::Io && Listing::of(dirs[1])?.has_control => {
+            Err(error)
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn split(dirs: [&Dir; 2]) -> Error {

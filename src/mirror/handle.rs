@@ -13,7 +13,7 @@ use super::pair::{Pair, State};
 use super::served::{Log, Served};
 use super::status::{Half, HalfState};
 use super::table::{Change, Phase};
-use super::tender::Tender;
+use super::tender::Charge;
 use super::twin::Twin;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::features::Required;
@@ -70,22 +70,24 @@ impl Mirror {
 
     /// Lets halves be caught up and healed. A new one is filled before this returns, unless that fails.
     pub fn serve(&self, log: Log, layout: Layout) -> Result<()> {
-        let Twin { pair, names, healer, file_size, .. } = &*self.twin;
+        let Twin { pair, file_size, .. } = &*self.twin;
         self.served.set(log);
         pair.wake_all();
         if file_size.set(layout.file_size()).is_err() {
             return Ok(());
         }
-        for (side, dir) in pair.dirs.iter().enumerate() {
-            let tender = Tender::new((side, pair), (names, &self.served, healer), self.erases);
-            let started = pair.scheduler.start_for(&dir.path, "pagewal-mirror", Box::new(tender));
-            drop(started.map_err(|cause| Error::io("start a thread", cause))?);
-        }
+        (0..2).try_for_each(|side| self.charge().start_tender(side))?;
         if self.is_gaining {
             // `halves` tells of a failure.
             pair.await_catching_up();
         }
         Ok(())
+    }
+
+    fn charge(&self) -> Charge {
+        let Twin { pair, names, healer, .. } = &*self.twin;
+        let (pair, names, healer) = (pair.clone(), names.clone(), healer.clone());
+        Charge { pair, names, served: self.served.clone(), healer, erases: self.erases }
     }
 
     pub fn halves(&self) -> Vec<Half> {
@@ -133,20 +135,20 @@ impl Mirror {
             }) {
                 (true, ..) => return Err(Error::closed()),
                 (_, Phase::Stopped(_), _, Some(cause)) => return Err(cause.into_poison()),
-                (_, Phase::Paired, ..) if is_promoted => break,
+                (_, Phase::Paired, ..) if is_promoted => return Ok(()),
                 (_, Phase::Paired, ..) => {
                     let message = "both halves are in service, so there is nothing to promote";
                     return Err(Error::new(ErrorKind::InvalidOptions, message));
                 }
-                (_, Phase::Alone(_), Standing::Seeking, _) => break,
+                // The half's tender may hang with the old disk.
+                (_, Phase::Alone(own), Standing::Seeking, _) => {
+                    return self.charge().start_tender(1 - own);
+                }
                 _ => is_promoted |= pair.tell(Change::Promoted, |_| true),
             }
             drop(turn);
             pair.wait_until(|state| state.is_closed || !matches!(state.phase, Phase::Joining(_)));
         }
-        pair.with(|state| state.is_urgent = true);
-        pair.wake_all();
-        Ok(())
     }
 
     pub fn close(&self) {

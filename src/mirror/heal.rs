@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::link::{Place, at_fault};
+use super::call::{Reach, call};
+use super::link::{Link, Place, WriteBack, at_fault};
 use super::pair::{Pair, Poll, surviving};
 use super::served::{Served, View};
 use super::table::{Phase, Side};
@@ -21,8 +22,11 @@ use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::runtime::Event;
 use crate::store::{DirectIo, Mender, Purpose};
+use crate::vfs::AlignedBuf;
 
 const MOST_TRIES: u32 = 4;
+/// How often a caller that waits for healing looks whether a half hangs.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// What a scrub has done. Every record that it read is now sound in both halves.
@@ -44,6 +48,12 @@ enum Sight {
     Device,
 }
 
+impl Sight {
+    fn io(self, view: &View) -> DirectIo {
+        if self == Sight::Device { DirectIo::Auto } else { view.io }
+    }
+}
+
 pub struct Healer {
     pair: Arc<Pair>,
     served: Arc<Served>,
@@ -51,19 +61,44 @@ pub struct Healer {
     pub mended: [AtomicU64; 2],
     /// The segments in which each half has failed a read.
     doubts: [Mutex<BTreeSet<SegmentNo>>; 2],
-    /// Held from reading a block to writing it back. Only a half's own threads take it.
-    writing: Mutex<()>,
 }
 
 impl Healer {
     pub fn new(pair: &Arc<Pair>, served: &Arc<Served>, mended: [u64; 2]) -> Healer {
-        let (pair, served, (doubts, writing)) = (pair.clone(), served.clone(), Default::default());
-        Healer { pair, served, mended: mended.map(AtomicU64::new), doubts, writing }
+        let (pair, served, doubts) = (pair.clone(), served.clone(), Default::default());
+        Healer { pair, served, mended: mended.map(AtomicU64::new), doubts }
     }
 
-    /// Waits for a write-back that is under way, before a truncation gives its bytes a new meaning.
+    /// Waits for the write-backs into halves in service, before a truncation gives their bytes a new meaning.
     pub fn settle(&self) {
-        drop(self.writing.lock());
+        while self.watch_write_backs() {
+            self.pair.scheduler.sleep_until(self.pair.scheduler.now() + PAUSE);
+        }
+    }
+
+    /// Takes out a half whose write-back hangs, and tells whether any was under way.
+    fn watch_write_backs(&self) -> bool {
+        let mut is_writing = false;
+        for (side, link) in self.pair.with(|state| state.links.clone()).into_iter().enumerate() {
+            let since = link.as_ref().and_then(|it| Some(it.write_back.lock().as_ref()?.since));
+            is_writing |= since.is_some();
+            if let Some(link) = link.filter(|_| since.is_some_and(|it| self.pair.is_overdue(it))) {
+                self.pair.lose(side, &Arc::downgrade(&link), self.pair.lag(side));
+            }
+        }
+        is_writing
+    }
+
+    /// Reads at `lsn` in both halves, which takes out one whose reads hang.
+    fn probe(&self, (lsn, sight): (Lsn, Sight)) {
+        let Some(view) = self.served.view() else { return };
+        let (layout, io) = (view.control.layout, sight.io(&view));
+        let read = move |link: &Link| {
+            let source = link.place.source(layout, io, Purpose::Salvage)?;
+            let block = source.files.block;
+            source.read(lsn.align_down(block), &mut AlignedBuf::new(block as usize, block)?)
+        };
+        let _ = call(&self.pair, Reach::Look, move |_, link| Ok(read(link)));
     }
 
     /// Takes note that a half has failed to read the file `name`.
@@ -99,25 +134,30 @@ impl Healer {
         let [(a, link_a), (b, link_b)] =
             [a, b].map(|link| (link.place.clone(), Arc::downgrade(&link)));
         let (links, layout) = ([link_a, link_b], view.control.layout);
-        let io = if sight == Sight::Device { DirectIo::Auto } else { view.io };
-        let source = |place: &Place| place.source(layout, io, Purpose::Salvage);
+        let source = |place: &Place| place.source(layout, sight.io(&view), Purpose::Salvage);
         let permit = |side: Side, at: Lsn, write: &mut dyn FnMut() -> Result<u64>| {
-            let (_writing, link) = (self.writing.lock(), links[side].upgrade());
-            if let Some(link) =
-                link.filter(|_| self.pair.with(|state| state.has(side, &links[side])))
-            {
-                let _traffic =
-                    (!link.place.blocks.syncs_beside_writes).then(|| link.traffic.write());
-                let changed = self.served.holding(at, write).transpose()?;
-                self.mended[side].fetch_add(changed.unwrap_or(0), Relaxed);
-            }
+            let Some(link) = links[side].upgrade() else { return Ok(()) };
+            let (_healing, since) = (link.healing.lock(), self.pair.scheduler.now());
+            // Before each check, so that whoever cuts the log or loses the half afterwards finds it.
+            *link.write_back.lock() = Some(WriteBack { since, hold: None });
+            let is_kept = self.served.keep(at).is_some_and(|hold| {
+                link.write_back.lock().as_mut().map(|own| own.hold = hold).is_some()
+            });
+            let changed =
+                (is_kept && self.pair.with(|state| state.has(side, &links[side]))).then(|| {
+                    let _traffic =
+                        (!link.place.blocks.syncs_beside_writes).then(|| link.traffic.write());
+                    surviving(write)
+                });
+            link.write_back.lock().take();
+            self.mended[side].fetch_add(changed.transpose()?.unwrap_or(0), Relaxed);
             Ok(())
         };
         let mut weaver =
             Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
         weaver.writes_direct = view.io != DirectIo::Never;
         let outcome = surviving(|| work(&mut weaver, &view));
-        if self.served.holding(lsn, || ()).is_none() {
+        if self.served.keep(lsn).is_none() {
             return Ok(None);
         }
         let Err(error) = outcome else { return outcome.map(Some) };
@@ -146,10 +186,19 @@ impl Healer {
                 },
             );
         }
-        self.pair.wait(&bell, || match outcome.lock().take() {
-            None if is_paired() => Poll::Until(None),
-            healed => Poll::Ready(healed.unwrap_or(Ok(None))),
-        })
+        loop {
+            let deadline = self.pair.scheduler.now() + WATCH_INTERVAL;
+            let healed = self.pair.wait(&bell, || match outcome.lock().take() {
+                None if !is_paired() => Poll::Ready(Some(Ok(None))),
+                None if self.pair.scheduler.now() < deadline => Poll::Until(Some(deadline)),
+                healed => Poll::Ready(healed),
+            });
+            match healed {
+                Some(healed) => return healed,
+                None if self.watch_write_backs() => {}
+                None => self.probe(task),
+            }
+        }
     }
 
     /// Mends what an open reads of a log that is cut at `end`. The caller holds its segments.

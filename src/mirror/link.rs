@@ -12,6 +12,8 @@ use super::table::Side;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::half::{HalfFile, Rank};
 use crate::format::segment::Layout;
+use crate::retention::Hold;
+use crate::runtime::Moment;
 use crate::store::{self, ControlFile, DirectIo, Lock, Purpose, Segments, Source};
 use crate::vfs::{Blocks, Dir, File, is_out_of_descriptors};
 
@@ -23,7 +25,16 @@ pub struct Link {
     pub ids: Mutex<BTreeMap<u64, u128>>,
     /// Shared by the log's writes and syncs. Healing takes it where a write and a sync must not overlap.
     pub traffic: RwLock<()>,
+    /// Held from reading a block of this half to writing it back.
+    pub healing: Mutex<()>,
+    /// That write-back. It is taken away when the half leaves, since it may never end.
+    pub write_back: Mutex<Option<WriteBack>>,
     lock: Mutex<Lock>,
+}
+
+pub struct WriteBack {
+    pub since: Moment,
+    pub hold: Option<Hold>,
 }
 
 /// What it takes to read a half. It keeps no lock.
@@ -42,8 +53,16 @@ impl Place {
 impl Link {
     pub fn new(lock: Lock) -> Result<Arc<Link>> {
         let place = Place { dir: lock.dir.clone(), blocks: lock.blocks()? };
-        let (files, ids, traffic) = Default::default();
-        Ok(Arc::new(Link { place, files, ids, traffic, lock: Mutex::new(lock) }))
+        let (files, ids, traffic, healing, write_back) = Default::default();
+        Ok(Arc::new(Link {
+            place,
+            files,
+            ids,
+            traffic,
+            healing,
+            write_back,
+            lock: Mutex::new(lock),
+        }))
     }
 
     /// For a link that nobody else has yet.

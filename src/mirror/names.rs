@@ -12,6 +12,7 @@ use crate::store::{CONTROL, Listing};
 use crate::vfs::OpenMode;
 
 pub const WHOLE: Range<u64> = 0..u64::MAX;
+const HARDEST_BRAKE: u32 = 16;
 
 /// For each file, a range that covers all its bytes that are to be copied. An empty one only asks that
 /// the file exist.
@@ -63,6 +64,8 @@ struct Table {
     last_number: u64,
     /// It never names a file that is gone, so it is no larger than `nodes`.
     backlog: Option<Backlog>,
+    /// The number of the tracker that it belongs to.
+    tracker: u64,
     /// How many times as long as it took a write then rests, so that the backlog shrinks.
     brake: u32,
 }
@@ -158,32 +161,57 @@ impl Names {
         }
     }
 
-    /// Starts or stops keeping a backlog.
-    pub fn set_tracking(&self, is_tracking: bool) {
+    /// Starts a backlog, in place of any other.
+    pub fn track(self: &Arc<Self>) -> Tracker {
         let mut table = self.0.lock();
-        (table.backlog, table.brake) = (is_tracking.then(Backlog::new), 0);
+        (table.backlog, table.brake, table.tracker) = (Some(Backlog::new()), 0, table.number());
+        Tracker { names: self.clone(), number: table.tracker }
     }
 
     pub fn brake(&self) -> u32 {
         self.0.lock().brake
     }
 
-    pub fn set_brake(&self, brake: u32) {
-        self.0.lock().brake = brake;
+    pub fn release_brake(&self) {
+        self.0.lock().brake = 0;
+    }
+}
+
+/// One try's backlog. It has no effect once a later try has begun.
+pub struct Tracker {
+    pub names: Arc<Names>,
+    number: u64,
+}
+
+impl Tracker {
+    fn with<T: Default>(&self, act: impl FnOnce(&mut Table) -> T) -> T {
+        let mut table = self.names.0.lock();
+        if table.tracker == self.number { act(&mut table) } else { T::default() }
     }
 
-    pub fn add_to_backlog(&self, name: &str, range: Range<u64>) {
-        self.0.lock().note(name, range);
+    pub fn brake_harder(&self) {
+        self.with(|table| table.brake = (table.brake * 2).clamp(1, HARDEST_BRAKE));
     }
 
-    pub fn take_backlog(&self) -> Backlog {
-        self.0.lock().backlog.as_mut().map(std::mem::take).unwrap_or_default()
+    pub fn add(&self, name: &str, range: Range<u64>) {
+        self.with(|table| table.note(name, range));
+    }
+
+    pub fn take(&self) -> Backlog {
+        self.with(|table| table.backlog.replace(Backlog::new()).unwrap_or_default())
     }
 
     /// How many bytes the backlog holds, if no file is larger than `file_size`.
-    pub fn backlog_bytes(&self, file_size: u64) -> u64 {
-        let table = self.0.lock();
-        let ranges = table.backlog.iter().flat_map(Backlog::values);
-        ranges.map(|range| range.end.min(file_size).saturating_sub(range.start)).sum()
+    pub fn bytes(&self, file_size: u64) -> u64 {
+        self.with(|table| {
+            let ranges = table.backlog.iter().flat_map(Backlog::values);
+            ranges.map(|range| range.end.min(file_size).saturating_sub(range.start)).sum()
+        })
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        self.with(|table| (table.backlog, table.brake) = (None, 0));
     }
 }

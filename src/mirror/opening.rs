@@ -53,6 +53,11 @@ pub fn open(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>)
     match &found {
         [Found::Plain(_), other] if other.rank().is_none() => return Err(other.absence(&dirs[1])),
         [Found::Plain(_), _] => return Err(found[0].absence(&dirs[0])),
+        [Found::Empty, Found::Plain(_)] => {
+            let message =
+                "the mirror's path holds a log, and the log's own path none; swap the two";
+            return Err(Error::new(ErrorKind::AlreadyExists, message).in_file(&dirs[1].path));
+        }
         [_, Found::Plain(_)] => return Err(found[1].absence(&dirs[1])),
         _ => {}
     }

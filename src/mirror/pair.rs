@@ -19,6 +19,8 @@ use crate::vfs::Dir;
 
 /// Changes wait for a half to join for the timeout, and as long as so many of the survivor's syncs.
 const SYNCS_TO_JOIN: u32 = 8;
+/// Background work on a half has nothing to be compared with. It hangs once it takes this and the timeout.
+const HUNG: Duration = Duration::from_secs(2);
 const PATIENCE_AT_CLOSE: Duration = Duration::from_secs(1);
 
 pub struct Pair {
@@ -50,6 +52,8 @@ pub struct State {
     pub is_catching_up: bool,
     /// The next try is not to wait for its time.
     pub is_urgent: bool,
+    /// Which tender of each half is on duty, and since when that has been busy. Earlier ones change nothing.
+    pub shifts: [(u64, Option<Moment>); 2],
     pub is_closed: bool,
     users: usize,
     since: Moment,
@@ -103,6 +107,7 @@ impl Pair {
             failed_tries: 0,
             is_catching_up: false,
             is_urgent: false,
+            shifts: Default::default(),
             is_closed: false,
             users: 0,
             since: Moment::ZERO,
@@ -232,7 +237,8 @@ impl Pair {
         // Closing its files may hang too.
         if let Some((side, link)) = left {
             let user = self.user();
-            self.lanes[side].post(|| drop(link), |()| drop(user));
+            let leave = move || drop(link.write_back.lock().take());
+            self.lanes[side].post(leave, |()| drop(user));
         }
         self.wake_all();
         true
@@ -252,6 +258,11 @@ impl Pair {
     /// Takes a half out of service, unless it is the last or has left since `link` was its link.
     pub fn lose(self: &Arc<Self>, side: Side, link: &Weak<Link>, cause: Error) {
         self.tell(Change::Lost(side), |state| state.blame(side, link, Some(cause)));
+    }
+
+    /// Whether background work that began at `since` hangs.
+    pub fn is_overdue(&self, since: Moment) -> bool {
+        self.scheduler.now() >= since.saturating_add(self.timeout).saturating_add(HUNG)
     }
 
     pub fn lag(&self, side: Side) -> Error {

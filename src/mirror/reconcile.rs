@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::config::Config;
-use super::found::split;
+use super::found::{behind, split};
 use super::link::{Link, at_fault};
 use super::table::Side;
 use super::weave::{Extent, Weaver};
@@ -103,8 +103,7 @@ pub fn reconcile(config: &Config, links: [&Arc<Link>; 2]) -> Result<Tie> {
         }
         Err(error) => return follower.check_files(other).map(|()| Tie::Broken(lead, error)),
         Ok(()) if !follower.keeps_up_with(leader) => {
-            let error = Error::new(ErrorKind::Io, "this half is behind the other");
-            return Ok(Tie::Broken(1 - lead, error.in_file(&follower.link.dir().path)));
+            return Ok(Tie::Broken(1 - lead, behind(follower.link.dir())));
         }
         Ok(()) => {}
     }

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::format::control::Control;
 use crate::lsn::Lsn;
 use crate::progress::Progress;
-use crate::retention::Retention;
+use crate::retention::{Hold, Retention};
 use crate::runtime::{DiskCall, Watch};
 use crate::store::{DirectIo, Segments};
 
@@ -66,13 +66,12 @@ impl Served {
         }
     }
 
-    /// Runs `work` unless the segment of `lsn` has been let go of. It is not reused meanwhile.
-    pub fn holding<T>(&self, lsn: Lsn, work: impl FnOnce() -> T) -> Option<T> {
-        let Log::Running { progress, retention, .. } = self.log()? else { return Some(work()) };
-        let retention = retention.upgrade()?;
-        let hold = retention.hold();
+    /// Keeps the segment of `lsn` from being reused, unless it has been let go of. A log at rest needs no hold.
+    pub fn keep(&self, lsn: Lsn) -> Option<Option<Hold>> {
+        let Log::Running { progress, retention, .. } = self.log()? else { return Some(None) };
+        let hold = retention.upgrade()?.hold();
         let is_kept = hold.control.layout.segment_of(lsn) >= hold.control.oldest();
-        (is_kept && progress.check_accepting().is_ok()).then(work)
+        (is_kept && progress.check_accepting().is_ok()).then_some(Some(hold))
     }
 
     /// Poisons the log now, and not only at its next write.

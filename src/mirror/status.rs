@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::found::{rank_in, split};
+use super::found::{behind, rank_in, split};
 use super::table::{Ruling, rule};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::half::Standing;
@@ -58,8 +58,6 @@ impl fmt::Display for HalfState {
 pub fn halves_from_outside(dir: &Dir) -> Result<Vec<Half>> {
     let Some(own) = rank_in(dir)? else { return Ok(Vec::new()) };
     let partner = dir.sibling(own.partner.as_ref());
-    let behind =
-        |dir: &Dir| Error::new(ErrorKind::Io, "this half is behind the other").in_file(&dir.path);
     let other = (own.rank.standing == Standing::Paired).then(|| {
         let plain =
             || Error::new(ErrorKind::NotFound, "this is no half any more").in_file(&partner.path);

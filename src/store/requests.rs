@@ -51,7 +51,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn is_made(&self) -> bool {
-        self.dir.identify(&self.file).is_some()
+        self.dir.holds(&self.file)
     }
 
     pub fn delete(&self) -> Result<()> {

@@ -133,6 +133,16 @@ impl Dir {
         self.watched(DiskCall::Look, || self.vfs().identify(&self.join(name))).ok()
     }
 
+    /// Whether there is a file `name`. If that cannot be looked up, there is none.
+    pub(crate) fn holds(&self, name: &str) -> bool {
+        match self.watched(DiskCall::Look, || self.vfs().identify(&self.join(name))) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                self.list().ok().flatten().into_iter().flatten().any(|it| it == name)
+            }
+            found => found.is_ok(),
+        }
+    }
+
     pub(crate) fn is_linked(&self, name: &str) -> bool {
         self.identify(name).is_some_and(|file| file.is_linked)
     }

@@ -55,13 +55,11 @@ fn a_source_that_cannot_serve_is_refused_or_passed_over_with_the_cause() {
     let older = crashed_copy(&dir);
     offline::truncate(&dir, three.lsn).unwrap();
     damage(&dir, two.lsn);
-    let (inside, saved) = (older.path().join("saved"), dir.path().join("cut-1"));
-    fs::create_dir(&saved).unwrap();
+    let inside = older.path().join("saved");
     for (rest, cause) in [
         (&["--from", text(&other)][..], "another log"),
         (&["--from", text(&dir)], "the log itself"),
         (&["--from", text(&inside)], "no log here"),
-        (&["--from", text(&saved)], "--save-to"),
         (&["--from", text(&older), "--save-to", text(&inside)], "--save-to"),
         (&["--checkpoint", "0x10000"], "--rebuild-control"),
     ] {

@@ -68,6 +68,9 @@ fn promote_asks_a_running_writer() {
         wal.halves()[1].state == HalfState::OutOfService
     });
     wal.commit(b"alone").unwrap();
+    let (gone, copy) = (root.path().join("gone"), root.path().join("copy"));
+    assert_says(&run(2, "backup", &gone, &[copy.to_str().unwrap()]), &["out of service"]);
+    assert_says(&run(0, "verify", &gone, &[]), &["out of service"]);
     assert_says(&run(1, "promote", &a, &["--yes"]), &["--live"]);
     let report = json(0, "promote", &a, &["--live", "--yes"]);
     assert_eq!((&report["applied"], &report["new_history"]), (&true.into(), &Value::Null));

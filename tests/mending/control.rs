@@ -177,3 +177,14 @@ fn an_archive_a_live_log_and_a_directory_with_nothing_sound_are_refused() {
     }
     assert_fails(rig.rebuild(&[]), ErrorKind::Damaged, &["--with"]);
 }
+
+#[test]
+fn a_source_that_starts_before_the_files_names_the_checkpoint_to_give() {
+    let (rig, records) = Rig::filled(1);
+    rig.remove_control(LOG);
+    rig.remove_segment(LOG, 1);
+    let plan = rig.rebuild(&[TWIN]).unwrap();
+    assert_passes_over(plan.passed_over(), &[(TWIN, &format!("give {}", records[0].lsn))]);
+    plan.with_checkpoint(records[0].lsn).unwrap().apply().unwrap();
+    assert_eq!(rig.contents(LOG), records);
+}

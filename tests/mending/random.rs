@@ -245,7 +245,14 @@ fn a_log_whose_every_byte_is_sound_somewhere_is_mended_in_its_history() {
         let before = Vec::from_iter(sources.iter().map(|source| case.rig.files(source)));
         let repair = case.rig.repair(&sources).unwrap();
         let (kept, keeps_history) = (repair.kept(), repair.keeps_history());
-        let sound_until = case.sound_until(start, Held::knows_its_history);
+        let mut sound_until = case.sound_until(start, Held::knows_its_history);
+        // All that a backup has of its last open may be bad in every other copy.
+        for cause in
+            repair.passed_over().iter().filter(|it| it.to_string().contains("no other copy"))
+        {
+            assert_eq!(cause.path(), Some(BACKUP.as_ref()));
+            sound_until = sound_until.min(cause.lsn().unwrap());
+        }
         let is_whole = sound_until == end.into();
         let hides_end = |range: &Range<u64>| range.start < end + HEADER as u64 && end < range.end;
         if is_whole && !(case.is_crashed && case.copies[0].absent.iter().any(hides_end)) {

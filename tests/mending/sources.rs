@@ -239,3 +239,28 @@ fn a_full_disk_is_mended_in_place_once_the_old_files_are_elsewhere() {
     assert!(spare.disk.read_file(saved.join("0000000000000001.wal")).unwrap() == damaged);
     assert!(rig.files(LOG) == rig.files(TWIN));
 }
+
+#[test]
+fn an_empty_file_in_an_archive_proves_nothing() {
+    let rig = Rig::new(1);
+    let wal = rig.open(LOG);
+    let records = commit(&wal, 0..40, 5000);
+    rig.archive(&wal, ARCHIVE);
+    rig.crash(wal);
+    rig.disk.write_file(format!("{ARCHIVE}/0000000000100000.wal"), &[]).unwrap();
+    rig.flip(LOG, records[3].lsn);
+    assert!(rig.repair(&[ARCHIVE]).unwrap().keeps_history());
+}
+
+#[test]
+fn old_files_are_not_saved_into_a_source() {
+    let (rig, records) = Rig::filled(1);
+    rig.flip(LOG, records[3].lsn);
+    let saved = rig.repair(&[TWIN]).unwrap().apply().unwrap().unwrap();
+    rig.flip(LOG, records[5].lsn);
+    let repair = rig.repair(&[saved.to_str().unwrap()]).unwrap();
+    assert_fails(repair.apply(), pagewal::ErrorKind::InvalidOptions, &["would be saved"]);
+    let repair = rig.repair(&[saved.to_str().unwrap()]).unwrap();
+    repair.saving_to(rig.dir(NEW)).apply().unwrap();
+    assert_eq!(rig.contents(LOG), records);
+}

@@ -90,6 +90,26 @@ fn so_is_one_whose_records_do_not_end_where_the_log_does() {
 }
 
 #[test]
+fn so_is_one_that_went_its_own_way_and_ends_just_where_the_damage_does() {
+    let rig = Rig::new(2);
+    let mut records = commit(&rig.open(LOG), 0..5, 100);
+    rig.copy(LOG, TWIN);
+    commit(&rig.open(TWIN), 100..101, 100);
+    let wal = rig.open(LOG);
+    records.extend(commit(&wal, 5..6, 100));
+    wal.backup(BACKUP).unwrap();
+    records.extend(commit(&wal, 6..10, 100));
+    drop(wal);
+    rig.flip(LOG, records[5].lsn);
+    // The log's own payload bears this one out.
+    assert!(rig.repair(&[BACKUP]).unwrap().keeps_history());
+    let repair = rig.repair(&[TWIN]).unwrap();
+    let causes = repair.passed_over();
+    assert_none_revived(&rig, repair, (&records, 5));
+    assert_passes_over(causes, &[(TWIN, "no other copy")]);
+}
+
+#[test]
 fn a_source_that_leaves_the_log_later_still_gives_what_they_share() {
     let (rig, records) = forked(100);
     rig.flip(LOG, records[2].lsn);
@@ -128,6 +148,15 @@ fn a_source_of_another_history_is_passed_over() {
     let causes = repair.passed_over();
     assert_none_revived(&rig, repair, (&records, 5));
     assert_passes_over(causes, &[(TWIN, &rig.history(TWIN).to_string())]);
+}
+
+#[test]
+fn a_join_passes_over_a_newer_copy_only_if_it_is_told_where_to_end() {
+    let (rig, records) = truncated();
+    let join = rig.join(TWIN, &[LOG]).unwrap();
+    assert_fails(join.restore(rig.dir(NEW), None), pagewal::ErrorKind::InvalidOptions, &["newer"]);
+    join.restore(rig.dir(NEW), Some(records[5].lsn)).unwrap();
+    assert_eq!(rig.contents(NEW), records[..5]);
 }
 
 #[test]

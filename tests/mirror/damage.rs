@@ -147,6 +147,13 @@ fn a_repair_cuts_no_half_until_the_other_is_named_or_given_up() {
     halves.flip(0, lsns[7], 100);
     let error = offline::repair(&a).unwrap().apply().unwrap_err();
     assert!(error.kind() == InvalidOptions && error.to_string().contains("promote"), "{error}");
+    let copy = halves.root.path().join("copy");
+    copy_dir(&a, &copy);
+    assert_fails(
+        offline::repair(&a).unwrap().with_source(&copy).unwrap().apply(),
+        InvalidOptions,
+        &["promote"],
+    );
     offline::repair(&a).unwrap().with_source(&b).unwrap().apply().unwrap();
     halves.assert_each_is_whole();
 

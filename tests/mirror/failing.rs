@@ -110,6 +110,66 @@ fn a_half_that_hangs_holds_up_neither_commits_nor_the_close_and_stays_locked() {
 }
 
 #[test]
+fn a_half_that_hangs_while_it_is_mended_holds_up_no_reader_truncation_or_reuse() {
+    let ((mut halves, lsns), gate) = (Halves::filled(), Arc::<Gate>::default());
+    halves.flip(0, lsns[7], 100);
+    let own = gate.clone();
+    let (options, hangs) = troubled(&halves, move |call| {
+        matches!(call, Call::Write { .. }).then(|| own.pass());
+        Ok(())
+    });
+    let options = options.mirror_timeout(Duration::from_secs(2)).max_size(8 * SEGMENT as u64);
+    let wal = options.open(&halves.dirs[0]).unwrap();
+    await_both(&wal);
+    let shut = gate.shut();
+    hangs[0].store(true, SeqCst);
+    assert_replays(&wal, &halves.records);
+    assert_eq!(states(&wal), [HalfState::OutOfService, HalfState::InService]);
+    for _ in 0..20 {
+        halves.commit(&wal, 20);
+        wal.checkpoint(wal.end_lsn()).unwrap();
+    }
+    let wal = wal.truncate(wal.end_lsn()).unwrap();
+    drop(shut);
+    await_both(&wal);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_disk_that_hangs_while_it_is_caught_up_is_replaced() {
+    for is_asked in [true, false] {
+        let (mut halves, gate) = (Halves::new(), Arc::<Gate>::default());
+        let (own, hangs_once) = (gate.clone(), Arc::new(AtomicBool::new(false)));
+        let (dir, hangs) = (halves.dirs[1].clone(), hangs_once.clone());
+        drop(halves.open());
+        fs::remove_file(halves.dirs[1].join("control")).unwrap();
+        let tap = Tap::new(move |path, call| {
+            let is_due = path.starts_with(&dir) && path.extension().is_some_and(|it| it == "wal");
+            if is_due && matches!(call, Call::Write { .. }) && hangs.swap(false, SeqCst) {
+                own.pass();
+            }
+            Ok(())
+        });
+        let shut = gate.shut();
+        hangs_once.store(true, SeqCst);
+        let options = halves.options().vfs(tap).mirror_timeout(Duration::from_secs(2));
+        let wal = options.open(&halves.dirs[0]).unwrap();
+        gate.await_arrival();
+        halves.commit(&wal, 30);
+        fs::rename(&halves.dirs[1], halves.root.path().join("old")).unwrap();
+        match is_asked {
+            true => assert!(offline::ask_to_promote(&halves.dirs[0], || true).unwrap()),
+            false => wal.promote().unwrap(),
+        }
+        await_both(&wal);
+        drop(shut);
+        halves.commit(&wal, 30);
+        drop(wal);
+        halves.assert_each_is_whole();
+    }
+}
+
+#[test]
 fn a_full_half_refuses_appends_and_stays_in_service() {
     let halves = Halves::new();
     let (options, is_full) = troubled(&halves, |call| match call {

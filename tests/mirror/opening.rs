@@ -100,12 +100,18 @@ fn two_halves_that_each_went_on_alone_are_refused_with_both_ends() {
 }
 
 #[test]
-fn a_partner_that_comes_back_after_a_promotion_is_overwritten_and_never_read() {
+fn a_partner_that_comes_back_after_a_promotion_is_neither_read_nor_overwritten() {
     let (mut halves, _) = Halves::filled();
     let wal = small().promote(true).open(&halves.dirs[1]).unwrap();
     halves.commit(&wal, 30);
     drop(wal);
-    assert_replays(&halves.open(), &halves.records);
+    let (before, wal) = (Snapshot::of(&halves.dirs[0]), halves.open());
+    assert_replays(&wal, &halves.records);
+    assert_fails(wal.scrub(), AlreadyExists, &["given up"]);
+    drop(wal);
+    before.assert_unchanged(&halves.dirs[0]);
+    fs::remove_dir_all(&halves.dirs[0]).unwrap();
+    drop(halves.open());
     halves.assert_each_is_whole();
 }
 
@@ -135,7 +141,7 @@ fn a_directory_that_holds_anything_else_is_left_alone() {
         (&plain, &other, AlreadyExists, "no half"),
         (&plain, &ours.dirs[1], AlreadyExists, "no half"),
         (&ours.dirs[0], &plain, AlreadyExists, "no half"),
-        (&empty, &plain, AlreadyExists, "no half"),
+        (&empty, &plain, AlreadyExists, "swap"),
         (&ours.dirs[0], &theirs.dirs[1], Damaged, "different mirrors"),
         (&plain, &plain, InvalidOptions, "own directory"),
     ] {

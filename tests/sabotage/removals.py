@@ -297,6 +297,11 @@ REMOVALS = [
         "keeps_history: true",
         "keeps_history: false",
     ),
+    Removal(
+        "stale-source-that-nothing-bears-out",
+        "maintain/weave.rs",
+        "self.cursors[giver].lone.get_or_insert(header.lsn);",
+    ),
     # A mirror.
     Removal(
         "mirror-alone-before-acknowledging",

@@ -10,6 +10,7 @@ use pagewal::{ErrorKind, Lsn, offline};
 use crate::args::KeyFiles;
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
+use crate::mirror::refuse_stale;
 use crate::report::Report;
 use crate::{interrupt, streams};
 
@@ -89,7 +90,7 @@ pub fn show_new_history(dir: &Path, report: &mut Report) -> Outcome {
 pub fn truncate(dir: &Path, end: Lsn, keys: &KeyFiles, yes: bool, report: &mut Report) -> Outcome {
     let keys = Keychain::read(keys)?;
     // Planning a repair takes the lock, and finds damage that a truncation would leave behind.
-    inspect_to_change(dir)?;
+    refuse_stale(&inspect_to_change(dir)?)?;
     let (lock, log) = (offline::repair(dir)?, keys.inspect(dir)?);
     lock.damage().cloned().map_or(Ok(()), Err)?;
     let records = log.whole_from(end).map_err(Failure::of_argument)?.records;
@@ -111,6 +112,7 @@ pub fn remove_slot(
     report: &mut Report,
 ) -> Outcome {
     let log = inspect_to_change(dir)?;
+    refuse_stale(&log)?;
     let (found, others): (Vec<_>, Vec<_>) =
         log.slots().into_iter().partition(|slot| slot.name == name);
     if let Some(slot) = found.first() {

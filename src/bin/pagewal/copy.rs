@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::args::Restore;
 use crate::failure::{Failure, Outcome};
 use crate::keys::Keychain;
+use crate::mirror::refuse_stale;
 use crate::report::Report;
 use crate::{repair, streams, time};
 
@@ -35,6 +36,7 @@ pub fn backup(dir: &Path, to: &Path, report: &mut Report) -> Outcome {
     let mut tries = 1;
     loop {
         let log = inspect::open(dir)?;
+        refuse_stale(&log)?;
         match log.backup(to) {
             Err(error) if error.kind() == ErrorKind::Trimmed && tries < BACKUP_TRIES => tries += 1,
             end => {
@@ -96,7 +98,8 @@ fn join(args: &Restore, keys: &Keychain, report: &mut Report) -> Outcome {
     repair::show_sources(plan.taken(), &plan.passed_over(), &log, report);
     let lost = plan.lost().map(|lost| report.range("lost", &lost, &log));
     if lost.is_none() {
-        report.labelled("lost", "nothing");
+        let is_sure = plan.passed_over().is_empty();
+        report.labelled("lost", if is_sure { "nothing" } else { "only what is passed over" });
     }
     report.value("lost", lost);
     if plan.drops_note() {

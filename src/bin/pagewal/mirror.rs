@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use pagewal::inspect::Inspection;
+use pagewal::inspect::{self, Inspection};
 use pagewal::{ErrorKind, Half, HalfState, offline};
 use serde_json::json;
 
 use crate::change::{ask_writer, check_owner, confirm, inspect_to_change};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::report::Report;
 
 /// Shows nothing for a log that has no mirror.
@@ -25,6 +25,17 @@ pub fn show_halves(log: &Inspection, report: &mut Report) -> Outcome<Vec<Half>> 
         report.value("halves", shown);
     }
     Ok(halves)
+}
+
+/// Fails for a half that the other is known to be ahead of.
+pub fn refuse_stale(log: &Inspection) -> Outcome {
+    match &log.halves().unwrap_or_default()[..] {
+        [own, other] if own.state != HalfState::InService => Err(Failure::Misuse(format!(
+            "{:?} is a mirror's half that is out of service; use {:?}",
+            own.dir, other.dir
+        ))),
+        _ => Ok(()),
+    }
 }
 
 pub fn scrub(dir: &Path, mirror: &Path, report: &mut Report) -> Outcome {
@@ -48,7 +59,12 @@ pub fn promote(dir: &Path, (live, yes): (Option<Duration>, bool), report: &mut R
         Err(failure) if failure.is(ErrorKind::Damaged) => Vec::new(),
         halves => halves?,
     };
-    let is_stale = halves.first().is_some_and(|own| own.state != HalfState::InService);
+    let is_ahead = |other: &Half| {
+        other.state == HalfState::InService
+            && inspect::open(&other.dir).is_ok_and(|other| other.end_lsn() > log.end_lsn())
+    };
+    let is_stale =
+        matches!(&halves[..], [own, other] if own.state != HalfState::InService || is_ahead(other));
     if is_stale {
         report.labelled("warning", "this half lacks records that the other has; promote that one");
     }
@@ -68,7 +84,7 @@ pub fn promote(dir: &Path, (live, yes): (Option<Duration>, bool), report: &mut R
         }
     }
     report.field("applied", true, "yes");
-    let now = pagewal::inspect::open(dir)?.history();
+    let now = inspect::open(dir)?.history();
     if now != history {
         report.text("new_history", now);
     }

@@ -18,7 +18,8 @@ use crate::streams;
 /// The most stretches that text lists.
 const MOST_LINES: usize = 20;
 const REBUILDING: &str = "slots and the note are gone, and replay starts at the first record that is \
-                          kept; a truncation with no append since may be undone";
+                          kept; any that were lost before it are not known of; a truncation is undone \
+                          unless a record that followed it is left";
 
 pub fn run(args: &Repair, report: &mut Report) -> Outcome {
     let (dir, keys) = (&args.log.dir, Keychain::read(&args.keys)?);
@@ -92,13 +93,10 @@ pub fn run(args: &Repair, report: &mut Report) -> Outcome {
 
 /// Fails if the repair would write into one of its sources.
 fn check_places(args: &Repair) -> Outcome {
-    let saves_to: &Path = args.save_to.as_ref().unwrap_or(&args.log.dir);
     for source in &args.from {
-        let is_saved_there = source.parent().is_some_and(|parent| is_same(parent, saves_to))
-            && source.file_name().is_some_and(|name| name.to_string_lossy().starts_with("cut-"));
         let problem = if is_same(source, &args.log.dir) {
             "is the log itself; name a copy of it"
-        } else if is_saved_there || args.save_to.is_some() && is_within(saves_to, source) {
+        } else if args.save_to.as_ref().is_some_and(|to| is_within(to, source)) {
             "is where old files would be saved; choose another place with --save-to"
         } else {
             continue;

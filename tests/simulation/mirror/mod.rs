@@ -118,7 +118,8 @@ impl<'a> Run<'a> {
             }
         };
         let history = self.oracle.model.history.replace(log.history());
-        let is_same = history.is_none_or(|old| old == log.history());
+        // A truncation that has failed leaves it unknown.
+        let is_same = history.map_or(!self.is_promoting, |old| old == log.history());
         ensure!(2, std::mem::take(&mut self.is_promoting) || is_same, "the history has changed");
         if !is_same && self.are_both_frail() {
             // A stale half that says so.
