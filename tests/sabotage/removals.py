@@ -142,8 +142,8 @@ REMOVALS = [
     Removal(
         "dirsync-of-what-repair-saves",
         "maintain/carry_out.rs",
-        "saved.sync().map(|()| saved)",
-        "Ok(saved)",
+        "})?; saved.sync()",
+        "})?; Ok(())",
     ),
     # The real syncs that stand behind a weak method.
     Removal(
