@@ -91,7 +91,7 @@ impl Healer {
 
     /// Reads at `lsn` in both halves, which takes out one whose reads hang.
     fn probe(&self, (lsn, sight): (Lsn, Sight)) {
-        let Some(view) = self.served.view() else { return };
+        let Some(view) = self.served.view_to_heal() else { return };
         let (layout, io) = (view.control.layout, sight.io(&view));
         let read = move |link: &Link| {
             let source = link.place.source(layout, io, Purpose::Salvage)?;
@@ -130,7 +130,9 @@ impl Healer {
         let links = self.pair.with(|state| {
             state.links.clone().map(|it| it.filter(|_| state.phase == Phase::Paired))
         });
-        let ([Some(a), Some(b)], Some(view)) = (links, self.served.view()) else { return Ok(None) };
+        let ([Some(a), Some(b)], Some(view)) = (links, self.served.view_to_heal()) else {
+            return Ok(None);
+        };
         let [(a, link_a), (b, link_b)] =
             [a, b].map(|link| (link.place.clone(), Arc::downgrade(&link)));
         let (links, layout) = ([link_a, link_b], view.control.layout);

@@ -40,6 +40,10 @@ pub struct View {
 #[derive(Default)]
 pub struct Served(Mutex<Option<Log>>);
 
+fn is_live(progress: &Progress) -> bool {
+    progress.check_healthy().and_then(|()| progress.check_open()).is_ok()
+}
+
 impl Served {
     pub fn set(&self, log: Log) {
         let earlier = self.0.lock().replace(log);
@@ -50,15 +54,21 @@ impl Served {
         self.0.lock().clone()
     }
 
-    /// `None` unless the log is open and has not failed.
+    /// `None` unless the log takes new work.
     pub fn view(&self) -> Option<View> {
+        let is_closing = |log| matches!(log, Log::Running { progress, .. } if progress.check_accepting().is_err());
+        self.view_to_heal().filter(|_| !self.log().is_some_and(is_closing))
+    }
+
+    /// `None` once the log has failed or closed. One that is closing still reads, and may meet damage.
+    pub fn view_to_heal(&self) -> Option<View> {
         match self.log()? {
             Log::Resting { control, end } => {
                 Some(View { control, written: end, finished: Lsn::LIMIT, io: DirectIo::Auto })
             }
             Log::Running { progress, retention, files, .. } => {
                 let (control, written) = (retention.upgrade()?.control(), progress.written());
-                progress.check_accepting().ok()?;
+                is_live(&progress).then_some(())?;
                 let files = files.upgrade()?;
                 let io = if files.is_direct() { DirectIo::Auto } else { DirectIo::Never };
                 Some(View { control, written, finished: written.align_down(files.block), io })
@@ -71,7 +81,7 @@ impl Served {
         let Log::Running { progress, retention, .. } = self.log()? else { return Some(None) };
         let hold = retention.upgrade()?.hold();
         let is_kept = hold.control.layout.segment_of(lsn) >= hold.control.oldest();
-        (is_kept && progress.check_accepting().is_ok()).then_some(Some(hold))
+        (is_kept && is_live(&progress)).then_some(Some(hold))
     }
 
     /// Poisons the log now, and not only at its next write.

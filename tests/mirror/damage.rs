@@ -168,3 +168,16 @@ fn a_repair_cuts_no_half_until_the_other_is_named_or_given_up() {
     offline::repair(&a).unwrap().apply().unwrap();
     assert_replays(&small().open(&a).unwrap(), &halves.records[..30]);
 }
+
+#[test]
+fn a_close_does_not_take_one_halfs_garbage_for_an_overwritten_log() {
+    let mut halves = Halves::new();
+    let wal = halves.open();
+    halves.commit(&wal, 3);
+    let last = wal.commit(&payload(0, 3 * PAGE)).unwrap().lsn;
+    halves.records.push(payload(0, 3 * PAGE));
+    (0..16).for_each(|after| halves.flip(0, last, after));
+    wal.close().unwrap();
+    drop(wal);
+    halves.assert_each_is_whole();
+}
