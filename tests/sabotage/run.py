@@ -101,7 +101,7 @@ def survivors(tree: Path, texts: dict[Removal, str]) -> list[str]:
         sys.exit(f"with nothing removed: {broken}")
     names = []
     for removal, text in texts.items():
-        print(f"{removal.name:34}", end="", flush=True)
+        print(f"{removal.name:36}", end="", flush=True)
         path = tree / "src" / removal.file
         original = path.read_bytes()
         path.write_text(text, encoding="utf-8")

@@ -5,7 +5,7 @@ use std::thread;
 
 use fastrand::Rng;
 use pagewal::streams::Streams;
-use pagewal::{Compression, inspect};
+use pagewal::{Compression, ErrorKind};
 use testkit::keys::AllKeys;
 use testkit::streams::{Script, change_of};
 
@@ -20,12 +20,14 @@ fn open(root: &Path, rng: &mut Rng) -> Streams {
     let dir = root.join(DIR);
     let compression = rng.choice([Compression::None, Compression::Lz4]).unwrap();
     let mut options = options::random(rng).segment_size(64 << 10).compression(compression);
-    if rng.u8(..8) == 0 || inspect::open(&dir).is_ok_and(|log| !log.key_ids().is_empty()) {
-        options = options.encryption(AllKeys(1)).encrypt_existing(true);
-    }
-    mirror::add_to(options, &dir)
-        .open_streams(dir)
-        .unwrap_or_else(|error| panic!("opening streams failed: {error}"))
+    options = mirror::add_to(options, &dir);
+    let encrypted = options.clone().encryption(AllKeys(1)).encrypt_existing(true);
+    let first_try = if rng.u8(..8) == 0 { &encrypted } else { &options };
+    let opened = first_try.open_streams(&dir).or_else(|error| match error.kind() {
+        ErrorKind::WrongKey => encrypted.open_streams(&dir),
+        _ => Err(error),
+    });
+    opened.unwrap_or_else(|error| panic!("opening streams failed: {error}"))
 }
 
 pub fn write(root: &Path, mut rng: Rng) {
