@@ -141,7 +141,7 @@ impl Entries {
 
     /// The usual case, which takes one copy less: all are plain and recent.
     #[inline]
-    fn fetch_from_ring(&mut self, wal: &Wal) -> Option<()> {
+    pub(super) fn fetch_from_ring(&mut self, wal: &Wal) -> Option<()> {
         let (shortcut, mut end) = (&wal.parts.lookup.shortcut, 0);
         for (&lsn, index) in self.lsns.iter().zip(self.first..) {
             let record = shortcut.peek(lsn, (&mut self.data, end))?;

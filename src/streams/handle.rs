@@ -278,14 +278,46 @@ impl Streams {
     ) -> Result<()> {
         let mut last_miss = None;
         loop {
-            entries.clear(stream, range.start);
-            let planned =
-                self.index()?.look(stream, |stream| entries.plan_range(stream, &range, max_bytes));
-            planned.ok_or_else(|| no_stream(stream))??;
+            self.plan_read(stream, &range, max_bytes, entries)?;
             if entries.fetch_from(&self.wal, &mut last_miss)? {
                 return Ok(());
             }
         }
+    }
+
+    /// A [`read`](Self::read) that never waits for the disk, for an executor's thread. It tells whether it
+    /// could: only if all those entries are still in the ring, and neither compressed nor encrypted.
+    ///
+    /// After `false`, `entries` is empty. Call `read` then, on a thread that may block.
+    ///
+    /// # Errors
+    /// [`Trimmed`], [`InvalidIndex`], [`NotFound`] and [`Closed`], as for `read`.
+    pub fn try_read(
+        &self,
+        stream: u64,
+        range: Range<u64>,
+        max_bytes: usize,
+        entries: &mut Entries,
+    ) -> Result<bool> {
+        self.plan_read(stream, &range, max_bytes, entries)?;
+        let is_fetched = entries.fetch_from_ring(&self.wal).is_some();
+        if !is_fetched {
+            entries.clear(stream, range.start);
+        }
+        Ok(is_fetched)
+    }
+
+    #[inline]
+    fn plan_read(
+        &self,
+        id: u64,
+        range: &Range<u64>,
+        max_bytes: usize,
+        entries: &mut Entries,
+    ) -> Result<()> {
+        entries.clear(id, range.start);
+        let planned = self.index()?.look(id, |stream| entries.plan_range(stream, range, max_bytes));
+        planned.ok_or_else(|| no_stream(id))?
     }
 
     /// A reader of a stream's durable entries from `index` on, which can wait for more.

@@ -146,3 +146,16 @@ fn each_kind_of_log_names_the_call_that_opens_it() {
     before.assert_unchanged(&of_streams);
     plain_before.assert_unchanged(&plain);
 }
+
+#[test]
+fn a_read_that_may_not_wait_gives_only_what_the_ring_has() {
+    let (dir, mut entries) = (temp_dir(), Entries::new());
+    let streams = small().buffer_size(64 << 10).open_streams(&dir).unwrap();
+    (0..100).for_each(|index| _ = push(&streams, 7, index..index + 1, 3000).unwrap());
+    assert!(streams.try_read(7, 97..200, 6000, &mut entries).unwrap());
+    assert!(entries.iter().eq([(97, &entry(7, 97, 3000)[..]), (98, &entry(7, 98, 3000)[..])]));
+    assert!(!streams.try_read(7, 0..100, usize::MAX, &mut entries).unwrap());
+    assert!(entries.is_empty());
+    let error = streams.try_read(8, 0..1, 0, &mut entries).unwrap_err();
+    assert_eq!(error.kind(), pagewal::ErrorKind::NotFound);
+}
