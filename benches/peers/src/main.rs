@@ -15,6 +15,7 @@ mod commits;
 #[cfg(feature = "commonware")]
 mod commonware;
 mod compressed;
+mod engines;
 #[path = "../../log/harness.rs"]
 #[allow(dead_code, reason = "shared with the crate's own benchmark")]
 mod harness;
@@ -39,6 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         recovery::crash(dir, mebibytes);
     }
     raft::serve_if_asked(&args);
+    engines::serve_if_asked(&args);
     streams::serve_if_asked(&args);
     let rows = commits::small();
     if args.iter().any(|arg| arg == "--charts") {
@@ -51,6 +53,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     run("128 B replay, cold cache", recovery::replay);
     run("open after a kill", recovery::open_after_kill);
     raft::all();
+    engines::all();
     streams::all();
     Ok(())
 }

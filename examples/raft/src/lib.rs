@@ -1,8 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![allow(clippy::result_large_err, reason = "the error type is openraft's")]
 
-mod compare;
-mod depth;
 mod index;
 mod reader;
 mod record;

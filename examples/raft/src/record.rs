@@ -1,30 +1,18 @@
 //! What the store writes: a byte for the kind, an entry's index if it is one, then MessagePack.
 //!
-//! Fields are written by name, so that an application's types can gain fields. A later format gets
-//! new kinds, which this one refuses.
-//!
-//! MessagePack through serde cannot read back all that it writes, so each record is decoded and
-//! compared with its source before it is appended.
+//! A later format gets new kinds, which this one refuses.
 
-use std::fmt::Display;
-use std::{io, panic, thread};
+use std::io;
 
 use openraft::entry::RaftPayload;
 use openraft::{LogId, NodeId, RaftLogId, RaftTypeConfig, Vote};
 use pagewal::Lsn;
-use rmp_serde::decode::Error as DecodeError;
+use pagewal_msgpack::{read, refused, write_and_read, write_exactly};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{compare, depth};
-
 const ENTRY: u8 = b'e';
 const CHANGE: u8 = b'c';
-
-/// Decoding takes far more stack for a level than encoding, and an executor's thread has little. A
-/// record with this many levels is decoded on a thread of its own, with `DEEP_STACK` bytes.
-const DEEP: usize = 128;
-const DEEP_STACK: usize = 64 << 20;
 
 const OTHER_ID: &str = "a node id would come back as another";
 
@@ -89,12 +77,8 @@ pub fn encode_entry<C: RaftTypeConfig>(to: &mut Vec<u8>, entry: &C::Entry) -> io
     to.push(ENTRY);
     to.extend(index.to_le_bytes());
     let what = format_args!("entry {index}");
-    let back = write_and_read(to, entry, &what)?;
-    match compare::difference(entry, &back).map_err(io::Error::other)? {
-        Some(difference) => Err(refused(what, difference)),
-        None if !have_same_ids::<C>(entry, &back) => Err(refused(what, OTHER_ID)),
-        None => Ok(()),
-    }
+    let back = write_exactly(to, entry, &what)?;
+    if have_same_ids::<C>(entry, &back) { Ok(()) } else { Err(refused(what, OTHER_ID)) }
 }
 
 /// Node ids have `Eq`, which sees more than serde does.
@@ -121,22 +105,6 @@ pub fn encode_change<N: NodeId>(to: &mut Vec<u8>, change: &Change<N>) -> io::Res
     }
 }
 
-/// Adds `value` to `to`, and gives what a later read will.
-fn write_and_read<T>(to: &mut Vec<u8>, value: &T, what: &impl Display) -> io::Result<T>
-where
-    T: Serialize + DeserializeOwned + Send,
-{
-    let start = to.len();
-    rmp_serde::encode::write_named(to, value).map_err(io::Error::other)?;
-    let unreadable = |error| refused(what, format_args!("reading it would fail: {error}"));
-    from_body(&to[start..])?.map_err(unreadable)
-}
-
-fn refused(what: impl Display, cause: impl Display) -> io::Error {
-    let message = format!("{what} is refused, since MessagePack cannot keep it as it is: {cause}");
-    io::Error::new(io::ErrorKind::InvalidInput, message)
-}
-
 /// Leaves an entry's content alone.
 pub fn decode<N: NodeId>(lsn: Lsn, bytes: &[u8]) -> io::Result<Record<N>> {
     match bytes {
@@ -156,19 +124,7 @@ fn split_entry(lsn: Lsn, bytes: &[u8]) -> io::Result<(u64, &[u8])> {
 }
 
 fn parse<T: DeserializeOwned + Send>(lsn: Lsn, body: &[u8]) -> io::Result<T> {
-    from_body(body)?.map_err(|error| foreign(lsn, error))
-}
-
-/// The outer error is that of starting a thread.
-fn from_body<T: DeserializeOwned + Send>(body: &[u8]) -> io::Result<Result<T, DecodeError>> {
-    let decode = || rmp_serde::from_slice(body);
-    if !depth::reaches(body, DEEP) {
-        return Ok(decode());
-    }
-    thread::scope(|scope| {
-        let decoding = thread::Builder::new().stack_size(DEEP_STACK).spawn_scoped(scope, decode)?;
-        Ok(decoding.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
-    })
+    read(body)?.map_err(|error| foreign(lsn, error))
 }
 
 fn foreign(lsn: Lsn, cause: impl ToString) -> io::Error {

@@ -3,7 +3,7 @@
 mod on_rocks;
 
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, thread};
 
 use on_rocks::RocksStore;
@@ -13,11 +13,12 @@ use raft_engine::LogBatch;
 use raft_kv::{Cluster, Kv, Machine, Put, Setup};
 use tokio::runtime::Runtime;
 
+use crate::engines::in_tasks;
 use crate::harness::{Outcome, TURN, Turn, Worker, contender, is_selected, scratch, timed};
 
 const NODE_FLAGS: [&str; 2] = ["--node-on-pagewal", "--node-on-RocksDB"];
 
-type Callback = Box<dyn FnOnce(io::Result<()>) + Send>;
+pub type Callback = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 pub fn all() {
     for in_flight in [1, 256] {
@@ -30,12 +31,12 @@ pub fn all() {
     }
 }
 
-fn value() -> String {
+pub fn value() -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(128).collect()
 }
 
 /// A thread that runs `sync` on all that has been sent since the last time, and then the callbacks.
-fn syncer<T: Send + 'static>(
+pub fn syncer<T: Send + 'static>(
     mut sync: impl FnMut(Vec<T>) + Send + 'static,
 ) -> mpsc::Sender<(T, Callback)> {
     let (sender, queue) = mpsc::channel::<(T, Callback)>();
@@ -155,25 +156,11 @@ fn clusters(title: &str, clients: usize) {
         runtime.block_on(client.put("first", "")).expect("a leader");
         contender(name, move || {
             let _running = &state;
-            let work = |worker: &mut Worker| {
-                let spawn = |number: usize| {
-                    let (client, value, started) = (client.clone(), value.clone(), worker.started);
-                    runtime.spawn(async move {
-                        let mut latencies = Vec::<Duration>::new();
-                        while started.elapsed() < 4 * TURN {
-                            let began = Instant::now();
-                            client.put(&number.to_string(), &value).await.expect("put");
-                            latencies.push(began.elapsed());
-                        }
-                        latencies
-                    })
-                };
-                for task in Vec::from_iter((0..clients).map(spawn)) {
-                    worker.latencies.extend(runtime.block_on(task).expect("client"));
-                }
-                worker.count = worker.latencies.len() as u64;
-            };
-            timed(1, work, || {})
+            let (client, value) = (client.clone(), value.clone());
+            in_tasks(runtime, (clients, 4 * TURN), move |number| {
+                let (client, value) = (client.clone(), value.clone());
+                async move { client.put(&number.to_string(), &value).await.expect("put") }
+            })
         })
     });
     Outcome::of(15, contenders.collect()).print(title, 1);
