@@ -12,6 +12,9 @@ use lsm_tree::{AbstractTree, Guard, Slice};
 use crate::engine::{Engine, from_tree};
 use crate::{Batch, Durability};
 
+/// The tree panics at a longer one.
+const LONGEST_KEY: usize = u16::MAX as usize;
+
 /// How to open a [`Store`].
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -102,6 +105,9 @@ impl Store {
     /// # Errors
     /// If a table cannot be read, or is damaged.
     pub fn get(&self, key: impl AsRef<[u8]>) -> io::Result<Option<Slice>> {
+        if key.as_ref().len() > LONGEST_KEY {
+            return Ok(None);
+        }
         self.engine.read(|tree, at| tree.get(key, at)).map_err(from_tree)
     }
 
@@ -110,11 +116,11 @@ impl Store {
         &self,
         range: R,
     ) -> impl DoubleEndedIterator<Item = io::Result<(Slice, Slice)>> + use<K, R> {
-        // The tree panics at a longer key. It holds none, so such a bound is one just past its start.
+        // No key is that long, so such a bound is one just past its start.
         let fit = |bound: Bound<&K>, past: fn(Vec<u8>) -> Bound<Vec<u8>>| match bound.map(K::as_ref)
         {
-            Bound::Included(key) | Bound::Excluded(key) if key.len() > u16::MAX.into() => {
-                past(key[..u16::MAX.into()].to_vec())
+            Bound::Included(key) | Bound::Excluded(key) if key.len() > LONGEST_KEY => {
+                past(key[..LONGEST_KEY].to_vec())
             }
             bound => bound.map(<[u8]>::to_vec),
         };

@@ -27,6 +27,11 @@ async fn main() -> anyhow::Result<()> {
 
 /// Snapshots are frequent and segments small, so that a short run sees many of both.
 async fn run_node(setup: Setup) -> anyhow::Result<()> {
+    // openraft panics at a broken invariant, which would otherwise stop only that one task.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        std::process::exit(101);
+    }));
     let groups = Groups::open(&setup.dir, Options::new().segment_size(256 << 10)).await?;
     let config = Config {
         heartbeat_interval: 400,

@@ -8,11 +8,11 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::errors::{NetworkError, RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, VoteRequest,
-    VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, StreamAppendResult,
+    VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
@@ -128,7 +128,8 @@ impl RaftNetworkV2<Kv> for Peer {
         self.append(request).await
     }
 
-    /// Requests nearly always arrive in order. One that does not is a conflict, which Raft mends.
+    /// Requests nearly always arrive in order. One that overtakes another meets a conflict, which after that
+    /// one's success would say that the follower has lost entries. So it counts as lost, and is sent again.
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
@@ -138,8 +139,14 @@ impl RaftNetworkV2<Kv> for Peer {
         S: Stream<Item = AppendEntriesRequest<Kv>> + Send + Unpin + 'static,
     {
         let peer = &*self;
-        let answers = requests.map(|request| peer.append(request)).buffered(PIPELINE).boxed();
-        Box::pin(std::future::ready(Ok(answers)))
+        let answers = requests.map(|request| peer.append(request)).buffered(PIPELINE);
+        let answers = answers.enumerate().map(|answer| match answer {
+            (1.., Ok(Err(AppendError::Conflict { .. }))) => {
+                Err(NetworkError::new(&io::Error::other("a request has overtaken another")).into())
+            }
+            (_, answer) => answer,
+        });
+        Box::pin(std::future::ready(Ok(answers.boxed())))
     }
 
     async fn vote(&mut self, request: VoteRequest<Kv>, _: RPCOption) -> Sent<VoteResponse<Kv>> {

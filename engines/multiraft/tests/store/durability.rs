@@ -15,6 +15,7 @@ use super::*;
 async fn an_append_returns_and_is_readable_before_its_sync_and_answers_after_it() {
     let disk = SimDisk::with_threads(1);
     let mut store = open_on(&disk).await.unwrap().store(7).unwrap();
+    commit(&mut store, entry(1, 0, 10)).await;
     let (release, released) = mpsc::channel::<()>();
     let released = Mutex::new(released);
     disk.on_call(move |call| {
@@ -23,8 +24,8 @@ async fn an_append_returns_and_is_readable_before_its_sync_and_answers_after_it(
         }
         None
     });
-    let mut durable = Box::pin(append(&mut store, vec![entry(1, 0, 10)]).await.unwrap());
-    assert_eq!(read_all(&mut store).await, [entry(1, 0, 10)]);
+    let mut durable = Box::pin(append(&mut store, vec![entry(1, 1, 10)]).await.unwrap());
+    assert_eq!(read_all(&mut store).await, [entry(1, 0, 10), entry(1, 1, 10)]);
     assert!(tokio::time::timeout(Duration::from_millis(50), &mut durable).await.is_err());
     drop(release);
     durable.await.unwrap();
@@ -111,6 +112,7 @@ async fn an_entry_that_would_come_back_changed_is_refused() {
     let entry =
         EntryOf::<Lossy> { log_id: log_id(1, 0), payload: EntryPayload::Normal(Limit(Some(None))) };
     let refused = groups.store::<Lossy>(1).unwrap().append([entry], IOFlushed::noop()).await;
-    assert!(refused.unwrap_err().to_string().contains("would come back as `None`"));
+    let refusal = refused.unwrap_err().to_string();
+    assert!(refusal.contains("entry 0 is refused") && refusal.contains("come back"), "{refusal}");
     assert_eq!(groups.streams().ids(), []);
 }
