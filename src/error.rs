@@ -165,7 +165,7 @@ impl Error {
         Error::new(ErrorKind::Closed, "the log is closed; open it again to use it")
     }
 
-    /// A reader knows that it was overtaken, but not where the log now starts.
+    /// For a read at `lsn` in a log that now starts at `first`.
     pub(crate) fn trimmed(lsn: Lsn, first: Lsn) -> Error {
         let message = format!(
             "the log has been trimmed past this position; read from {first}, or hold older \

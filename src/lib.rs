@@ -57,6 +57,7 @@
 //! | Commit from async code | [`Wal::append_async`], [`Wal::flush_async`] |
 //! | Keep many Raft groups or partitions in one log | [`streams`] |
 //! | Follow, archive or back up | [`Wal::read_from`], [`Wal::finished_segments`], [`Wal::backup`] |
+//! | Survive the loss of a disk | [`Options::mirror`] |
 //! | Compress, encrypt, or find a time | [`Options::compression`], the feature `encryption`, [`Wal::lsn_at`] |
 //! | Look at a log, or cut one | [`inspect`], [`offline`], or the `pagewal` command (feature `cli`) |
 //! | Crash-test an engine | The module `sim` (feature `sim`) |

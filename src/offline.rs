@@ -1,9 +1,9 @@
 //! Changing a log that this process does not have open, or an archive.
 //!
-//! Only [`ask_to_remove_slot`] and [`prune`] work beside an open [`Wal`](crate::Wal). Each is safe to
-//! crash and to run again. Those that can give an LSN a new meaning start a new
-//! [`History`](crate::History): [`truncate`], [`restore`], [`rebuild_control`], and a [`repair`] unless
-//! other copies make up for all the damage.
+//! Only [`ask_to_remove_slot`], [`ask_to_promote`] and [`prune`] work beside an open [`Wal`](crate::Wal).
+//! Each call is safe to crash and to run again. Those that can give an LSN a new meaning start a new
+//! [`History`](crate::History): [`truncate`], [`restore`], [`join`], [`rebuild_control`], a [`repair`]
+//! unless other copies make up for all the damage, and [`promote`] unless the half had gone on alone.
 
 #[cfg(doc)]
 use crate::error::ErrorKind::*;

@@ -1,7 +1,7 @@
 //! What the log keeps: the checkpoint, slots, holds for copies in progress, and the mark.
 //!
 //! A stored position is always a verified batch boundary at or below the mark. Every change of an
-//! open log's control file goes through [`Retention::update`].
+//! open log's control file goes through [`Retention::update`], except the last one of a truncation.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,7 +25,7 @@ pub struct Retention {
     store: Arc<Store>,
     source: Arc<Source>,
     custody: Arc<Custody>,
-    /// The oldest segment of each copy in progress.
+    /// The oldest segment of each [`Hold`]: a backup's, a truncation's, or that of a mirror's write-back.
     holds: Arc<Mutex<Vec<SegmentNo>>>,
     /// Rung when segments may have come free.
     keeper_bell: Arc<Event>,

@@ -1,6 +1,7 @@
-//! Opening a log's files: lock them, create or recover, and begin an epoch. No thread runs yet.
+//! Opening a log's files: lock them, create or recover, and begin an epoch. Only a mirror's threads run yet.
 //!
-//! Whatever can be refused is refused before anything is written.
+//! [`open`] refuses whatever can be refused before it writes anything. [`Site::take`] comes before that, and
+//! may already have promoted a half, given a log a mirror, or made two halves alike.
 
 use std::sync::Arc;
 

@@ -5,8 +5,9 @@ use std::fmt;
 /// Identifies one line of a log's descent. Within a history an LSN means the same record, unless
 /// the disk loses what was durable; a [`Bookmark`](crate::Bookmark) tells of that too.
 ///
-/// A restart keeps it. Truncation, repair, restore and the first writable open of a backup each
-/// choose a new random one. It converts to and from `u64` for storing.
+/// A restart keeps it. Truncation, restore and the first writable open of a backup each choose a new
+/// random one. So do a repair and a promotion that may lose records. It converts to and from `u64` for
+/// storing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct History(u64);
 

@@ -18,7 +18,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::error::{Error, ErrorKind};
 
-/// Where the features of version 2 start, in a segment header and a control copy alike.
+/// Where the features of version 2 start, in every checksummed block.
 const FEATURES_OFFSET: usize = 2800;
 
 /// Why bytes were rejected.
@@ -91,7 +91,7 @@ struct Preamble {
     version: Le32,
 }
 
-/// The size of a segment header and of a control copy.
+/// The size of a segment header, and of one copy in the files `control` and `mirror`.
 pub const CHECKSUMMED_SIZE: usize = 4096;
 
 /// The bytes behind [`FEATURES_OFFSET`]. A block of version 1 has none.

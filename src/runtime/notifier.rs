@@ -33,7 +33,8 @@ macro_rules! event {
 
 pub(crate) use event;
 
-/// Reports an event on the caller's thread. Only opening does that, when nobody else can be waiting.
+/// Reports an event, or metrics, on the caller's thread. Only opening, closing and the monitor do that,
+/// so no commit waits for it.
 pub fn report_here(event: impl FnOnce()) {
     survive(event);
 }

@@ -27,7 +27,7 @@ impl<'a> Request<'a> {
         Request { dir, file: "promote".to_owned() }
     }
 
-    /// The name, if it is that of a request.
+    /// The name, if it is that of a request to remove a slot.
     pub(super) fn parse(name: &OsStr) -> Option<String> {
         let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
         name.to_str().filter(|name| name.strip_prefix(PREFIX).is_some_and(is_hex)).map(Into::into)

@@ -1,3 +1,5 @@
+//! Every platform's rules, tested on any of them.
+
 use std::io::ErrorKind::{Interrupted, InvalidInput, Unsupported};
 
 use super::Platform::*;
