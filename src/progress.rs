@@ -141,6 +141,11 @@ impl Progress {
         self.ring.has_backlog(self.head())
     }
 
+    /// Whether an append has reserved its range and is still being copied.
+    pub fn is_filling(&self) -> bool {
+        self.ring.published().batch_end < self.head()
+    }
+
     /// Tells whether that is news.
     pub fn raise_written(&self, end: Lsn) -> bool {
         assert!(end <= self.head(), "only what was appended is written");

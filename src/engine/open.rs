@@ -11,6 +11,7 @@ use crate::codec::Sealer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
 use crate::format::features::Required;
+use crate::format::record::Epoch;
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::mirror::{self, Mirror};
@@ -102,8 +103,7 @@ pub fn open(
         settings.check_creatable(dir)?;
         let layout = settings.layout(scheduler.random(), blocks.physical);
         settings.fit(dir, &layout, blocks)?;
-        // A random first epoch keeps recovery's search for its bytes from matching common data.
-        let epoch = (scheduler.random() >> 34) as u32 | 1 << 30;
+        let epoch = Epoch::first_number(scheduler.random());
         let start =
             layout.start_of(SegmentNo::FIRST).max(settings.start_at.align_up(layout.segment_size));
         let mut control = Control::empty(layout, scheduler.random().into(), epoch, start);

@@ -224,7 +224,7 @@ fn would_wait(
 ) -> WouldWait {
     let (progress, flusher, retention) = (progress.clone(), flusher.clone(), retention.clone());
     Arc::new(move || {
-        let is_filling = progress.ring.published().batch_end < progress.head();
+        let is_filling = progress.is_filling();
         retention.is_updating() || !progress.is(Fate::Failed) && (flusher.is_busy() || is_filling)
     })
 }

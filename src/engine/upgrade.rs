@@ -61,7 +61,7 @@ impl<'a> Upgrade<'a> {
 
     /// Fails unless the log is opened by the layer that made it, and with its mirror.
     pub fn check_layer(&self, control: &Control) -> Result<()> {
-        if control.features.required.contains(Required::MIRROR) && self.settings.mirror.is_none() {
+        if control.features.has_mirror() && self.settings.mirror.is_none() {
             let message = "this is one half of a mirror; open it with `Options::mirror`, or promote it \
                            to give up the other";
             return Err(Error::new(ErrorKind::InvalidOptions, message));

@@ -142,6 +142,10 @@ impl Features {
         self.required.contains(Required::SLOT_LIMITS)
     }
 
+    pub fn has_mirror(&self) -> bool {
+        self.required.contains(Required::MIRROR)
+    }
+
     fn for_records(mut self) -> Features {
         self.required = self.required.for_records() | self.least();
         self

@@ -268,6 +268,12 @@ impl Epoch {
         Epoch { number, start, pad_unit, required, sealed_from }
     }
 
+    /// The number for a new log. It is far from zero, so that recovery's search for its bytes does not
+    /// match common data.
+    pub fn first_number(random: u64) -> u32 {
+        (random >> 34) as u32 | 1 << 30
+    }
+
     /// Fails if the log's features rule out a record of this kind at its place.
     #[inline]
     pub fn check_kind(&self, header: &Header) -> Result<(), Flaw> {

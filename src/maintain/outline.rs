@@ -45,7 +45,7 @@ pub fn of_one(copy: &Remains, end: Lsn) -> Result<Control> {
 fn ending_at(own: &Remains, kept: Range<Lsn>, epoch: u32, features: Features) -> Control {
     let layout = own.layout();
     // With no record to go by, any will do that is as unlike common data as a new log's.
-    let epoch = if epoch == 0 { (layout.log_id >> 34) as u32 | 1 << 30 } else { epoch };
+    let epoch = if epoch == 0 { Epoch::first_number(layout.log_id) } else { epoch };
     // A made-up history names what a repair saves, so each run has to find the same.
     let history = own.history.unwrap_or((layout.log_id ^ u64::from(own.epoch)).into());
     let empty = || Control::empty(layout, history, epoch, kept.start);

@@ -14,7 +14,6 @@ use super::survey::Survey;
 use super::weave::Rules;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::LogState;
-use crate::format::features::Required;
 use crate::format::half::HalfFile;
 use crate::lsn::Lsn;
 use crate::runtime::Process;
@@ -330,9 +329,7 @@ impl Repair {
 
 /// The next open carries a cut over to a mirror's other half, which may have the records sound.
 fn check_other_half(sources: &Sources, plan: &Assessment) -> Result<()> {
-    let is_half = |copy: &Remains| {
-        copy.control.as_ref().is_some_and(|it| it.features.required.contains(Required::MIRROR))
-    };
+    let is_half = |copy: &Remains| copy.control.as_ref().is_some_and(|it| it.features.has_mirror());
     let half_file = |copy: &Remains| store::read_kept::<HalfFile>(&copy.source.files.dir).ok();
     // A copy of this half names the same partner.
     let is_other = |copy: &Remains| {

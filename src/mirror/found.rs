@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::link::Link;
 use super::table::{Ruling, rule};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::features::Required;
 use crate::format::half::{HalfFile, Rank, Standing};
 use crate::read;
 use crate::store::{self, HALF, Listing, Lock, Source};
@@ -78,7 +77,7 @@ pub fn has_file(dir: &Dir) -> Result<bool> {
 pub fn rank_in(dir: &Dir) -> Result<Option<HalfFile>> {
     let control = Listing::of(dir)?.expect_log(dir).and_then(|()| store::read_control(dir));
     let half = has_file(dir)?.then(|| store::read_kept::<HalfFile>(dir));
-    match (control.map(|control| control.features.required.contains(Required::MIRROR)), half) {
+    match (control.map(|control| control.features.has_mirror()), half) {
         (Err(error), _) | (_, Some(Err(error))) if error.kind() == ErrorKind::Unsupported => {
             Err(error)
         }

@@ -16,7 +16,6 @@ use super::table::{Change, Phase};
 use super::tender::Charge;
 use super::twin::Twin;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::features::Required;
 use crate::format::half::Standing;
 use crate::format::segment::Layout;
 use crate::lsn::Lsn;
@@ -177,7 +176,7 @@ pub fn scrub(dir: Dir, other: Dir) -> Result<Scrubbed> {
             .with(|state| state.links.iter().flatten().next().map(|it| it.place.clone()));
         let place = place.expect("a half rules");
         let control = store::read_control(&place.dir)?;
-        if !control.features.required.contains(Required::MIRROR) {
+        if !control.features.has_mirror() {
             return Err(no_mirror(&place.dir));
         }
         let source = place.source(control.layout, DirectIo::Auto, Purpose::Salvage)?;

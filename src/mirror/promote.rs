@@ -6,7 +6,6 @@ use super::found::{has_file, rank_in};
 use super::link::store_rank;
 use super::table::raised;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::features::Required;
 use crate::format::half::{HalfFile, Rank, Standing};
 use crate::read;
 use crate::runtime::Host;
@@ -15,7 +14,7 @@ use crate::vfs::Dir;
 
 /// Whether the control file in `dir` is a half's.
 pub fn is_half(dir: &Dir) -> Result<bool> {
-    let has_mirror = || Ok(store::read_control(dir)?.features.required.contains(Required::MIRROR));
+    let has_mirror = || Ok(store::read_control(dir)?.features.has_mirror());
     if Listing::of(dir)?.has_control { has_mirror() } else { Ok(false) }
 }
 
@@ -31,7 +30,7 @@ pub fn promote(lock: Lock) -> Result<Lock> {
         half => half?,
     };
     let store = Store::open(&Host::new(scheduler.clone()), lock)?;
-    let has_mirror = store.control().features.required.contains(Required::MIRROR);
+    let has_mirror = store.control().features.has_mirror();
     if !has_mirror && !has_file {
         let message = "this log is no half of a mirror, so there is nothing to promote";
         return Err(Error::new(ErrorKind::InvalidOptions, message).in_file(&dir.path));

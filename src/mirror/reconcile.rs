@@ -13,7 +13,6 @@ use super::table::Side;
 use super::weave::{Extent, Weaver};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::control::{Control, LogState};
-use crate::format::features::Required;
 use crate::lsn::Lsn;
 use crate::read;
 use crate::space::erase_past;
@@ -44,7 +43,7 @@ impl<'a> Half<'a> {
         let listing = Listing::of(link.dir())?;
         listing.expect_log(link.dir())?;
         let (file, control) = ControlFile::<Control>::open(link.dir())?;
-        if !control.features.required.contains(Required::MIRROR) {
+        if !control.features.has_mirror() {
             let error = Error::damaged_with("a half has a control file without a mirror");
             return Err(error.in_file(link.dir().join(store::CONTROL)));
         }

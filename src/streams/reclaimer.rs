@@ -256,9 +256,11 @@ impl Task for Reclaimer {
 
     fn would_wait(&self) -> bool {
         let Parts { progress, appender, flusher, retention, .. } = &self.log.wal.parts;
-        let is_filling = || progress.ring.published().batch_end < progress.head();
         !self.is_stopped()
-            && (flusher.is_busy() || retention.is_updating() || appender.has_line() || is_filling())
+            && (flusher.is_busy()
+                || retention.is_updating()
+                || appender.has_line()
+                || progress.is_filling())
     }
 
     fn needs_others(&self) -> bool {
