@@ -4,13 +4,12 @@ use std::io;
 
 use parking_lot::Mutex;
 
-use crate::vfs::AlignedBuf;
+use crate::vfs::{AlignedBuf, LARGEST_BLOCK};
 
 /// The most bytes of one call. A longer read or write is short.
 pub const MOST_BYTES: usize = 2 << 20;
 const LEAST_BYTES: usize = 16 << 10;
 const MOST_SPARE_BYTES: usize = 4 << 20;
-const LARGEST_BLOCK: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Buffers(Mutex<Vec<AlignedBuf>>);

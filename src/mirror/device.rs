@@ -17,7 +17,7 @@ use super::pair::Pair;
 use super::twin::Twin;
 use crate::error::Error;
 use crate::store::LOCK;
-use crate::vfs::{Blocks, File, Identity, OpenMode, Runtime, Vfs};
+use crate::vfs::{Blocks, File, Identity, OpenMode, Runtime, Vfs, is_gone};
 
 #[derive(Clone)]
 pub struct Device {
@@ -93,11 +93,6 @@ impl Device {
         let id = if found.iter().all(|&(_, is_same)| is_same) { node.number.into() } else { 0 };
         Ok(Twin::identity(id, &Vec::from_iter(found.into_iter().map(|(file, _)| file))))
     }
-}
-
-fn is_gone(error: &io::Error) -> bool {
-    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
-    matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle)
 }
 
 impl Vfs for Device {

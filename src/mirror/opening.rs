@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::half::{Rank, Standing};
 use crate::runtime::{Event, Scheduler};
 use crate::store::{Listing, Lock};
-use crate::vfs::{Blocks, Dir};
+use crate::vfs::{Blocks, Dir, IN_USE};
 
 /// How long a half that has gone on alone waits to see the other, besides the timeout.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -158,8 +158,7 @@ fn gain(config: &Config, found: Found, scheduler: &Arc<dyn Scheduler>) -> Result
             dir.create()?;
             let link = Link::new(Lock::take(dir)?)?;
             if !is_empty(link.dir())? {
-                let message = "the directory is in use, in this process or another; close the log there first";
-                return Err(Error::new(ErrorKind::Locked, message).in_file(&dir.path));
+                return Err(Error::new(ErrorKind::Locked, IN_USE).in_file(&dir.path));
             }
             link
         }

@@ -9,11 +9,9 @@ use crate::format::control::COPY_OFFSETS;
 use crate::format::segment::{SegmentHeader, SegmentNo};
 use crate::format::{CHECKSUMMED_SIZE, crc};
 use crate::lsn::Lsn;
-use crate::vfs::{AlignedBuf, Dir, OpenMode, SyncKind, transfer};
+use crate::vfs::{AlignedBuf, Dir, LARGEST_BLOCK, OpenMode, SyncKind, transfer};
 
 const PIECE: u64 = 1 << 20;
-/// A copy may go to a device whose block is not known.
-const LARGEST_BLOCK: u64 = 64 << 10;
 
 /// A file that has been written and synced under a name that nobody looks for.
 #[must_use]

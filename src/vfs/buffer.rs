@@ -11,6 +11,9 @@ use super::os;
 use crate::error::{Error, Result};
 use crate::runtime::Process;
 
+/// The alignment that suits any device, since direct I/O is never used with a block larger than the
+/// largest page.
+pub const LARGEST_BLOCK: u64 = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Default)]

@@ -12,6 +12,9 @@ use super::{Blocks, File, Identity, OpenMode, OsVfs, Vfs};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::runtime::{DiskCall, Scheduler, Watch};
 
+pub(crate) const IN_USE: &str =
+    "the directory is in use, in this process or another; close the log there first";
+
 /// A directory and the file system that it is on.
 ///
 /// Any path converts into one on the real file system, so only users of another [`Vfs`] name this
@@ -261,10 +264,7 @@ impl Dir {
 
     /// Locks the file `name`, or with `None` the directory itself, which must be held.
     pub(crate) fn lock(&self, name: Option<&str>) -> Result<Box<dyn Any + Send + Sync>> {
-        self.lock_or(
-            name,
-            "the directory is in use, in this process or another; close the log there first",
-        )
+        self.lock_or(name, IN_USE)
     }
 
     /// The same, with the message for a lock that is taken.
@@ -286,11 +286,16 @@ impl Dir {
 /// Fails if `found` shows that `path` is gone, or leads to a file other than `id`. Any other
 /// failure of the lookup, such as a lack of permission, proves nothing and is ignored.
 fn check_same(id: u128, found: io::Result<Identity>, what: &str, path: &Path) -> Result<()> {
-    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
-    let fate = match found.map_err(|error| error.kind()) {
+    let fate = match found {
         Ok(found) if found.id != id => "replaced",
-        Err(NotFound | NotADirectory | StaleNetworkFileHandle) => "moved or deleted",
+        Err(error) if is_gone(&error) => "moved or deleted",
         _ => return Ok(()),
     };
     Err(Error::taken(what, fate).in_file(path))
+}
+
+/// Whether a failed lookup shows that its path leads nowhere.
+pub(crate) fn is_gone(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
+    matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle)
 }

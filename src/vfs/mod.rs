@@ -16,8 +16,9 @@ use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use buffer::AlignedBuf;
+pub(crate) use buffer::{AlignedBuf, LARGEST_BLOCK};
 pub use dir::Dir;
+pub(crate) use dir::{IN_USE, is_gone};
 pub use os::OsVfs;
 pub(crate) use os::{PLATFORM, Platform, is_out_of_descriptors};
 

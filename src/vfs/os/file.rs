@@ -7,12 +7,10 @@ use parking_lot::Mutex;
 
 use super::system::{self, PLATFORM};
 use super::{family, own_blocks, will_read};
-use crate::vfs::{AlignedBuf, File, Identity, OpenMode, SyncKind};
+use crate::vfs::{AlignedBuf, File, Identity, LARGEST_BLOCK, OpenMode, SyncKind};
 
 /// The most bytes that are copied together for one write. It is the size of the default ring.
 const MOST_JOINED: usize = 8 << 20;
-/// Direct I/O is never used with a larger sector than the largest page.
-const LARGEST_SECTOR: u64 = 64 << 10;
 
 pub struct OsFile {
     file: fs::File,
@@ -74,7 +72,7 @@ fn join<'a>(bufs: &'a [IoSlice<'_>], space: &'a mut AlignedBuf) -> &'a [u8] {
         return first;
     }
     if space.len() < total {
-        let Ok(larger) = AlignedBuf::new(total.next_power_of_two(), LARGEST_SECTOR) else {
+        let Ok(larger) = AlignedBuf::new(total.next_power_of_two(), LARGEST_BLOCK) else {
             return first;
         };
         *space = larger;
@@ -95,7 +93,7 @@ mod tests {
         let (mut space, large) = (AlignedBuf::default(), vec![7; MOST_JOINED]);
         let slices = [&b""[..], b"ab", b"c", b"def"].map(IoSlice::new);
         let joined = join(&slices, &mut space);
-        assert_eq!((joined, joined.as_ptr().addr() as u64 % LARGEST_SECTOR), (&b"abcdef"[..], 0));
+        assert_eq!((joined, joined.as_ptr().addr() as u64 % LARGEST_BLOCK), (&b"abcdef"[..], 0));
         assert_eq!(join(&slices[..3], &mut space), b"abc");
         assert_eq!(join(&slices[..2], &mut space).as_ptr(), slices[1].as_ptr());
         assert_eq!(join(&[IoSlice::new(&large), slices[1]], &mut space).len(), MOST_JOINED);
