@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 
 use super::call::{Reach, call};
 use super::link::{Link, Place, WriteBack, at_fault};
-use super::pair::{Pair, Poll, surviving};
+use super::pair::{Pair, Poll};
 use super::served::{Served, View};
 use super::table::{Phase, Side};
 use super::weave::{Extent, Weaver};
 use crate::error::{Error, Result};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
-use crate::runtime::Event;
+use crate::runtime::{Event, catching_panic};
 use crate::store::{DirectIo, Mender, Purpose};
 use crate::vfs::AlignedBuf;
 
@@ -149,7 +149,7 @@ impl Healer {
                 (is_kept && self.pair.with(|state| state.has(side, &links[side]))).then(|| {
                     let _traffic =
                         (!link.place.blocks.syncs_beside_writes).then(|| link.traffic.write());
-                    surviving(write)
+                    catching_panic(write)
                 });
             link.write_back.lock().take();
             self.mended[side].fetch_add(changed.transpose()?.unwrap_or(0), Relaxed);
@@ -158,7 +158,7 @@ impl Healer {
         let mut weaver =
             Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
         weaver.writes_direct = view.io != DirectIo::Never;
-        let outcome = surviving(|| work(&mut weaver, &view));
+        let outcome = catching_panic(|| work(&mut weaver, &view));
         if self.served.keep(lsn).is_none() {
             return Ok(None);
         }

@@ -9,13 +9,12 @@ use super::config::Config;
 use super::found::{Found, has_file, is_empty, split};
 use super::lanes::Lanes;
 use super::link::{Link, store_rank};
-use super::pair::surviving;
 use super::promote::{first_rank, promote};
 use super::reconcile::{Tie, reconcile};
 use super::table::{Ruling, Side, raised, rule};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::half::{Rank, Standing};
-use crate::runtime::{Event, Scheduler};
+use crate::runtime::{Event, Scheduler, catching_panic};
 use crate::store::{Listing, Lock};
 use crate::vfs::{Blocks, Dir, IN_USE};
 
@@ -121,7 +120,7 @@ fn look(config: &Config, lanes: &[Lanes; 2], scheduler: &Arc<dyn Scheduler>) -> 
     let (answers, bell) = (Arc::new(Mutex::new([None, None])), Arc::<Event>::default());
     for (side, dir) in config.dirs.iter().cloned().enumerate() {
         let (answers, bell) = (Arc::downgrade(&answers), bell.clone());
-        let look = move || surviving(|| Ok(Found::in_dir(&dir)));
+        let look = move || catching_panic(|| Ok(Found::in_dir(&dir)));
         lanes[side].post(look, move |found| {
             let found = found.unwrap_or_else(Found::Unusable);
             answers.upgrade().inspect(|answers| answers.lock()[side] = Some(found));

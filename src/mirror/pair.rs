@@ -3,7 +3,6 @@
 //! Only [`Pair::tell`] changes the phase, and only as the table says. Whatever a change of phase sets
 //! going is finished by a half's own threads, never by a caller that waits.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -12,9 +11,9 @@ use parking_lot::Mutex;
 use super::lanes::Lanes;
 use super::link::{Link, store_rank};
 use super::table::{Change, Order, Phase, Side, raised};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::format::half::Rank;
-use crate::runtime::{Event, Moment, Process, Scheduler};
+use crate::runtime::{Event, Moment, Process, Scheduler, catching_panic};
 use crate::vfs::Dir;
 
 /// Changes wait for a half to join for the timeout, and as long as so many of the survivor's syncs.
@@ -247,7 +246,7 @@ impl Pair {
     fn store(self: &Arc<Self>, side: Side, link: Arc<Link>, rank: Rank) {
         let (pair, partner, own) =
             (self.clone(), self.dirs[1 - side].path.clone(), Arc::downgrade(&link));
-        let store = move || surviving(|| store_rank(link.dir(), rank, &partner));
+        let store = move || catching_panic(|| store_rank(link.dir(), rank, &partner));
         self.lanes[side].post(store, move |stored| {
             let change =
                 if stored.is_ok() { Change::Stored(side) } else { Change::NotStored(side) };
@@ -309,9 +308,4 @@ impl State {
     fn blame(&mut self, side: Side, link: &Weak<Link>, cause: Option<Error>) -> bool {
         self.has(side, link).then(|| self.cause = cause.or(self.cause.take())).is_some()
     }
-}
-
-/// Runs I/O on one of the mirror's own threads, where a panic must not go unheard.
-pub fn surviving<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::panicked()))
 }

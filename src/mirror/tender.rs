@@ -11,12 +11,12 @@ use super::found::{Found, behind, check_follows, check_given_up, is_empty};
 use super::heal::Healer;
 use super::link::{Link, Place, store_rank};
 use super::names::Names;
-use super::pair::{Pair, State, User, surviving};
+use super::pair::{Pair, State, User};
 use super::served::{Served, View};
 use super::table::{Change, Phase, Side};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::half::{Rank, Standing};
-use crate::runtime::{Event, Moment, Next, Task};
+use crate::runtime::{Event, Moment, Next, Task, catching_panic};
 use crate::store::{Lock, Request};
 
 /// How often it looks for the half, and for a request to promote the survivor.
@@ -145,7 +145,7 @@ impl Tender {
 
     /// The rest is over, and the half may be there.
     fn begin(&mut self, survivor: &Place, rank: Rank, now: Moment) -> Next {
-        let link = match surviving(|| self.attach(survivor, rank)) {
+        let link = match catching_panic(|| self.attach(survivor, rank)) {
             Ok(link) => link,
             Err(cause) => return self.fail(cause, now + LOOK_INTERVAL),
         };
@@ -155,7 +155,8 @@ impl Tender {
             self.note_failed_try();
             return Next::BellOr(now + LOOK_INTERVAL);
         };
-        match surviving(|| Copier::new((survivor, link), (backlog, &view), self.charge.erases)) {
+        match catching_panic(|| Copier::new((survivor, link), (backlog, &view), self.charge.erases))
+        {
             Ok(copier) => {
                 self.stage = Stage::Trying(Try { copier, step: Step::Checking }.into());
                 let cause = behind(&self.pair.dirs[self.side]);
@@ -257,7 +258,7 @@ impl Tender {
             self.note_failed_try();
             return Next::BellOr(now + LOOK_INTERVAL);
         };
-        match surviving(|| self.advance(&mut attempt, &view, phase)) {
+        match catching_panic(|| self.advance(&mut attempt, &view, phase)) {
             Ok(Some(next)) => {
                 self.stage = Stage::Trying(attempt);
                 next

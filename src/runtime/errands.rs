@@ -13,6 +13,7 @@ use std::time::Duration;
 use super::event::Event;
 use super::primitives::Mutex;
 use super::scheduler::{Join, Moment, Next, Scheduler, Task};
+use crate::error::{Error, Result};
 
 /// The task ends after this long without a job.
 const IDLE: Duration = Duration::from_secs(1);
@@ -65,6 +66,11 @@ pub fn survive(work: impl FnOnce()) {
         // Dropping the payload runs more of the caller's code.
         std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
     }
+}
+
+/// Runs I/O on a background thread, where a panic must not go unheard, and makes that an error.
+pub fn catching_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::panicked()))
 }
 
 impl Errands {

@@ -19,7 +19,7 @@ mod waiters;
 mod watch;
 
 pub use baton::{Baton, Held};
-pub use errands::{Errands, WouldWait};
+pub use errands::{Errands, WouldWait, catching_panic};
 pub use event::Event;
 #[cfg(all(test, pagewal_loom))]
 pub use event::Ticket;

@@ -1,16 +1,15 @@
 //! Makes blocking calls on behalf of futures, one at a time, so that no executor's thread waits for the disk.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::errands::{Errands, WouldWait};
+use super::errands::{Errands, WouldWait, catching_panic};
 use super::host::Host;
 use super::process::Process;
 use super::waiters::Waiters;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub struct Proxy {
     host: Host,
@@ -68,8 +67,8 @@ impl Proxy {
         let (number, outcome) = (self.calls.fetch_add(1, Relaxed), Arc::new(Mutex::new(None)));
         let (waiters, answer) = (self.waiters.clone(), outcome.clone());
         self.errands.post(move || {
-            let made = catch_unwind(AssertUnwindSafe(call));
-            *answer.lock() = Some(made.unwrap_or_else(|_| Err(Error::panicked())));
+            let made = catching_panic(call);
+            *answer.lock() = Some(made);
             waiters.wake(number);
         });
         Answer { process: self.host.process, waiters: self.waiters.clone(), number, outcome }
