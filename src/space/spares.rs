@@ -152,7 +152,7 @@ impl Spares {
     }
 
     /// Erases all that have yet to be. Nobody else is at work on them.
-    pub fn erase_all(&self) -> Result<()> {
+    fn erase_all(&self) -> Result<()> {
         let unerased = self.stock.lock().unerased.clone();
         unerased.into_iter().try_for_each(|number| self.erase(number))
     }

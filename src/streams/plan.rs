@@ -18,7 +18,7 @@ pub enum Need {
 
 impl Need {
     /// The most bytes that may be written to free `span`.
-    pub fn allowance(self, span: u64) -> u64 {
+    fn allowance(self, span: u64) -> u64 {
         match self {
             Need::Calm => span / 16,
             Need::Tight => span / 2,

@@ -163,7 +163,7 @@ pub fn verify(dir: &Path, keys: &KeyFiles, report: &mut Report) -> Outcome {
     report.count("records", verified.records);
     report.bytes("data", verified.data_bytes);
     report.bytes("torn", verified.torn_bytes);
-    if let Err(stale) = crate::mirror::refuse_stale(&log) {
+    if let Err(stale) = mirror::refuse_stale(&log) {
         report.text("warning", stale);
     }
     if !log.key_ids().is_empty() {

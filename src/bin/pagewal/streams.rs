@@ -4,8 +4,7 @@ use std::path::Path;
 
 use indicatif::BinaryBytes;
 use pagewal::inspect::Inspection;
-use pagewal::streams::Losses;
-use pagewal::streams::View;
+use pagewal::streams::{Losses, View};
 use pagewal::{ErrorKind, Lsn};
 use serde_json::{Value, json};
 
