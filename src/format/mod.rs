@@ -14,6 +14,9 @@ pub mod slots;
 pub mod time;
 pub mod varint;
 
+use std::mem::offset_of;
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::error::{Error, ErrorKind};
@@ -91,6 +94,8 @@ struct Preamble {
     version: Le32,
 }
 
+const CHECKSUM_FIELD: Range<usize> = offset_of!(Preamble, checksum)..offset_of!(Preamble, version);
+
 /// The size of a segment header, and of one copy in the files `control` and `mirror`.
 pub const CHECKSUMMED_SIZE: usize = 4096;
 
@@ -113,12 +118,12 @@ fn encode_block(
         block[FEATURES_OFFSET..].copy_from_slice(&features);
     }
     let checksum = block_checksum(&block);
-    block[memoffset::span_of!(Preamble, checksum)].copy_from_slice(&checksum.to_le_bytes());
+    block[CHECKSUM_FIELD].copy_from_slice(&checksum.to_le_bytes());
     block
 }
 
 fn block_checksum(block: &[u8; CHECKSUMMED_SIZE]) -> u32 {
-    crc::of(&block[memoffset::span_of!(Preamble, checksum).end..])
+    crc::of(&block[CHECKSUM_FIELD.end..])
 }
 
 /// The inverse of [`encode_block`]. The checksum is checked before the version, so that a flipped

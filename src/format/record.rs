@@ -1,8 +1,9 @@
 //! The record header. Its checksum also covers the log's id and the record's own LSN, so no length
 //! is trusted unchecked, and recycled or foreign bytes never pass.
 
+use std::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable};
-use memoffset::{offset_of, span_of};
 
 use super::features::{Features, Required};
 use super::{Flaw, Le32, Le64, Novelty, crc};
@@ -194,7 +195,7 @@ impl HeaderFormat {
     fn checksum(self, lsn: Lsn, raw: &Raw) -> u32 {
         let mut covered = [0; 8 + offset_of!(Raw, header_crc)];
         covered[..8].copy_from_slice(&Le64::new(lsn).0);
-        covered[8..].copy_from_slice(&bytemuck::bytes_of(raw)[span_of!(Raw, len..header_crc)]);
+        covered[8..].copy_from_slice(&bytemuck::bytes_of(raw)[..offset_of!(Raw, header_crc)]);
         crc::extend_by(self.id_crc, covered)
     }
 
