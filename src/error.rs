@@ -48,7 +48,7 @@ pub enum ErrorKind {
     /// of it has.
     Diverged,
     /// The log is encrypted, and a key that it needs is missing or is not the one that it was written
-    /// with. Nothing was changed.
+    /// with. No record was changed.
     WrongKey,
     /// An index does not fit its [stream](crate::streams): it leaves a gap, lies below what has been
     /// trimmed, or is too large. Nothing was changed.

@@ -68,7 +68,7 @@ pub fn verify(dir: impl Into<Dir>) -> Result<Verified> {
 /// while let Some(item) = salvage.next_item()? {
 ///     match item {
 ///         Salvaged::Record(record) => println!("{}: {} bytes", record.lsn(), record.data().len()),
-///         Salvaged::Gap { range, damage } => println!("{range:?}: {damage}"),
+///         Salvaged::Gap { range, damage, .. } => println!("{range:?}: {damage}"),
 ///         _ => {}
 ///     }
 /// }
@@ -332,8 +332,8 @@ impl Inspection {
     ///
     /// # Errors
     /// Those of [`read_from`](Self::read_from), and [`InvalidLsn`] in the middle of a batch.
-    pub fn whole_from(&self, lsn: Lsn) -> Result<Verified> {
-        self.survey.whole_from(lsn)
+    pub fn count_whole_from(&self, lsn: Lsn) -> Result<Verified> {
+        self.survey.count_whole_from(lsn)
     }
 
     /// Copies everything up to [`end_lsn`](Self::end_lsn) into `dir`, as a log that can be opened,

@@ -5,7 +5,7 @@ use std::fmt;
 /// A log sequence number: a boundary between two records.
 ///
 /// Ranges are half-open, so a record lies in `lsn..end`. Only the order of LSNs has a meaning;
-/// the distance between two does not. An LSN prints as `0x1000018`, and parses from that form or
+/// for a size, ask [`Wal::bytes_between`](crate::Wal::bytes_between). An LSN prints as `0x1000018`, and parses from that form or
 /// from decimal.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lsn(u64);

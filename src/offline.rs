@@ -27,7 +27,7 @@ pub fn truncate(dir: impl Into<Dir>, end: Lsn) -> Result<()> {
 }
 
 /// Reads the whole log and plans its repair, changing nothing. The plan tells what would be lost.
-/// With [other copies](Repair::with_source) of the log, that may be nothing.
+/// With [other copies](Repair::with_sources) of the log, that may be nothing.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -85,7 +85,7 @@ pub fn rebuild_control(dir: impl Into<Dir>) -> Result<Repair> {
 /// ```
 ///
 /// # Errors
-/// Those of [`Repair::with_source`], and [`Damaged`] if `base` has neither a sound control file nor a
+/// Those of [`Repair::with_sources`], and [`Damaged`] if `base` has neither a sound control file nor a
 /// sound segment header.
 pub fn join(
     base: impl Into<Dir>,
@@ -158,8 +158,8 @@ pub fn prune(archive: impl Into<Dir>, before: Lsn) -> Result<Prune> {
 /// Says that the other half of the [mirror](crate::Options::mirror) in `dir` is gone for good.
 ///
 /// The log then opens without a mirror, or with one whose directory is empty, which is filled. The old
-/// partner is overwritten if it comes back, unless it had gone on alone. The log gets a new history, unless
-/// it had gone on alone itself, since records may be lost with the other half.
+/// partner is overwritten if it comes back, unless it may hold records that this half lacks. The log gets a
+/// new history, unless it had gone on alone, since records may be lost with the other half.
 ///
 /// # Errors
 /// - [`InvalidOptions`] if the log has never been a half, and [`NotFound`] if there is none.

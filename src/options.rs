@@ -181,7 +181,7 @@ impl Options {
         self
     }
 
-    /// Has `workers` do all of the log's background work, in place of threads of its own.
+    /// Has `workers` do the log's background work, in place of threads of its own. A mirror keeps its threads.
     ///
     /// A blocking commit still does its own I/O. Flushes for futures and the timer are the workers', so
     /// no more of those are under way at once than there are workers. A single-threaded simulated disk
@@ -253,7 +253,8 @@ impl Options {
     ///
     /// Any log can gain a mirror: `dir` must be empty, and is filled before the open returns. From then on
     /// the log opens only with this option, or after a [promotion](Self::promote). Each half has threads of
-    /// its own, also with [`workers`](Self::workers). The package's `docs/mirror.md` has the rest.
+    /// its own, also with [`workers`](Self::workers). The halves are set up, or promoted, even if the open is
+    /// then refused, as for a wrong key. The package's `docs/mirror.md` has the rest.
     pub fn mirror(mut self, dir: impl AsRef<Path>) -> Options {
         self.settings.mirror = Some(dir.as_ref().to_owned());
         self

@@ -34,7 +34,8 @@ fn child(dir: &Path) -> io::Result<()> {
             });
         }
         loop {
-            let is_due = engine.wal.wait_to_replay(MOST_TO_REPLAY, Duration::from_millis(500))?;
+            let is_due =
+                engine.wal.wait_checkpoint_due(MOST_TO_REPLAY, Duration::from_millis(500))?;
             println!("sharing {:.1}", engine.wal.stats().commits_per_sync());
             if is_due {
                 engine.checkpoint()?;

@@ -70,7 +70,7 @@ impl Dashboard {
                 let about = "1 for the state that the log is in";
                 self.set(
                     ("pagewal_health", Unit::Count, about),
-                    Some(("state", state)),
+                    &[("state", state)],
                     u8::from(state == health.name()).into(),
                 );
             }
@@ -78,7 +78,7 @@ impl Dashboard {
                 if let Health::Stalled { age, .. } = health { age.as_secs_f64() } else { 0.0 };
             self.set(
                 ("pagewal_stall_seconds", Unit::Seconds, "How long a stalled call has taken"),
-                None,
+                &[],
                 age,
             );
         });
@@ -115,18 +115,18 @@ impl Dashboard {
             ("pagewal_free_bytes", "What more fits under max_size", usage.free_bytes),
         ];
         for (name, about, bytes) in sizes {
-            bytes.inspect(|&bytes| self.set((name, Unit::Bytes, about), None, bytes as f64));
+            bytes.inspect(|&bytes| self.set((name, Unit::Bytes, about), &[], bytes as f64));
         }
         // A recorder forgets nothing, so a slot that is gone must not go on lagging there.
         old_slots.extend(control.slots.keys().cloned());
         for name in &old_slots {
-            let (label, slot) = (Some(("slot", name.as_str())), control.slots.get(name));
+            let (label, slot) = (&[("slot", name.as_str())], control.slots.get(name));
             let lag =
                 slot.and_then(|slot| slot.held()).map_or(0, |lsn| self.progress.head().since(lsn));
             let held = usage.held_bytes.get(name).copied().unwrap_or(0);
             let is_lost = slot.is_some_and(|slot| slot.is_lost);
             self.set(
-                ("pagewal_slot_lag_bytes", Unit::Bytes, "How far a slot is behind the end"),
+                ("pagewal_slot_behind_bytes", Unit::Bytes, "How far a slot is behind the end"),
                 label,
                 lag as f64,
             );
@@ -144,41 +144,29 @@ impl Dashboard {
     }
 
     fn publish_half(&self, half: &Half) {
-        let (dir, is) = (half.dir.to_string_lossy(), |state| u8::from(half.state == state).into());
-        for (metric, value) in [
-            (
-                (
-                    "pagewal_half_in_service",
-                    Unit::Count,
-                    "1 for a half that has all that is acknowledged",
-                ),
-                is(HalfState::InService),
-            ),
-            (
-                ("pagewal_half_catching_up", Unit::Count, "1 for a half that is being copied to"),
-                is(HalfState::CatchingUp),
-            ),
-            (
-                (
-                    "pagewal_half_mended_bytes",
-                    Unit::Bytes,
-                    "Taken from the other half since the open",
-                ),
-                half.mended_bytes as f64,
-            ),
-        ] {
-            self.set(metric, Some(("half", &dir)), value);
+        let dir = half.dir.to_string_lossy();
+        for state in [HalfState::InService, HalfState::CatchingUp, HalfState::OutOfService] {
+            self.set(
+                ("pagewal_half_state", Unit::Count, "1 for the state that a half is in"),
+                &[("half", &dir), ("state", state.name())],
+                u8::from(state == half.state).into(),
+            );
         }
+        self.set(
+            ("pagewal_half_mended_bytes", Unit::Bytes, "Taken from the other half since the open"),
+            &[("half", &dir)],
+            half.mended_bytes as f64,
+        );
     }
 
     fn set(
         &self,
         (name, unit, about): (&'static str, Unit, &'static str),
-        label: Option<(&'static str, &str)>,
+        labels: &[(&'static str, &str)],
         value: f64,
     ) {
-        let label = label.map(|(key, value)| Label::new(key, value.to_owned()));
+        let labels = labels.iter().map(|&(key, value)| Label::new(key, value.to_owned()));
         metrics::describe_gauge!(name, unit, about);
-        gauge!(name, Vec::from_iter([self.log.clone()].into_iter().chain(label))).set(value);
+        gauge!(name, Vec::from_iter([self.log.clone()].into_iter().chain(labels))).set(value);
     }
 }

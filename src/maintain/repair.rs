@@ -81,8 +81,8 @@ impl Repair {
         Ok(Repair::new(Held::WithoutControl(lock, Process::current(), None), sources, plan))
     }
 
-    /// Plans again, taking what is bad in the log from `source` too: an archive, a backup, a mirror's
-    /// half or any other copy of its directory. That is only read, and may be damaged anywhere.
+    /// Plans again, taking what is bad in the log from `sources` too: archives, backups, a mirror's
+    /// half or any other copies of its directory. They are only read, and may be damaged anywhere.
     ///
     /// An earlier source is preferred. One that has another history, or is stale, is
     /// [passed over](Self::passed_over). A plain path is on the real file system, wherever the log is.
@@ -91,7 +91,7 @@ impl Repair {
     /// # let (dir, backups) = (tempfile::tempdir()?, tempfile::tempdir()?);
     /// # let backup = backups.path().join("monday");
     /// # pagewal::Wal::open(&dir)?.backup(&backup)?;
-    /// let repair = pagewal::offline::repair(&dir)?.with_source(&backup)?;
+    /// let repair = pagewal::offline::repair(&dir)?.with_sources([&backup])?;
     /// if repair.dropped().is_empty() {
     ///     repair.apply()?;
     /// }
@@ -99,18 +99,10 @@ impl Repair {
     /// ```
     ///
     /// # Errors
-    /// - [`InvalidOptions`](ErrorKind::InvalidOptions) if `source` is of another log.
+    /// - [`InvalidOptions`](ErrorKind::InvalidOptions) if a source is of another log.
     /// - [`NotFound`](ErrorKind::NotFound) if it holds none of a log's files, and
     ///   [`Damaged`](ErrorKind::Damaged) if it holds only a bad control file.
     /// - [`Unsupported`](ErrorKind::Unsupported) and [`Io`](ErrorKind::Io).
-    pub fn with_source(self, source: impl Into<Dir>) -> Result<Repair> {
-        self.with_sources([source])
-    }
-
-    /// [`with_source`](Self::with_source) for each of `sources`, but it plans again only once.
-    ///
-    /// # Errors
-    /// Those of `with_source`.
     pub fn with_sources(
         mut self,
         sources: impl IntoIterator<Item = impl Into<Dir>>,

@@ -24,6 +24,7 @@ pub enum Salvaged<'a> {
     /// A record of a batch that is whole.
     Record(Record<'a>),
     /// A stretch in which no batch is whole.
+    #[non_exhaustive]
     Gap {
         /// From the end of one whole batch to the start of the next, or to the log's end.
         range: Range<Lsn>,

@@ -319,7 +319,7 @@ impl Survey {
         store::unreadable_copy(dir)?.map_or(Ok(()), Err)
     }
 
-    pub fn whole_from(&self, first: Lsn) -> Result<Verified> {
+    pub fn count_whole_from(&self, first: Lsn) -> Result<Verified> {
         self.scanner_at(first, true)?;
         let (range, epoch) = (first..self.verdict.end, self.control.epoch);
         let read::Tally { end, records, data_bytes, damage, .. } =

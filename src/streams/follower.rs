@@ -16,6 +16,7 @@ use crate::wal::Wal;
 
 /// What [`Follower::read`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Followed {
     /// At least one entry.
     Entries,

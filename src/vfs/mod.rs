@@ -113,9 +113,7 @@ pub trait File: Send + Sync {
 
     /// Syncs the file, whichever handle wrote to it.
     ///
-    /// On Linux several handles to a file may be synced at once, and a write that was lost must fail
-    /// the next sync of each. If that cannot be had, use a [`SyncMethod`](crate::SyncMethod) that is
-    /// not `concurrent`, or [`CommitDelay::None`](crate::CommitDelay::None).
+    /// Several handles to a file are synced at once only with [`Blocks::syncs_beside_writes`].
     fn sync(&self, kind: SyncKind) -> io::Result<()>;
 
     /// Tells which file this is, as [`Vfs::identify`] would. By default that is
@@ -238,10 +236,12 @@ pub struct Blocks {
     pub direct_reads_device: bool,
     /// What a sync fails to do here. See [`IoMode::caveat`](crate::IoMode::caveat).
     pub caveat: Option<&'static str>,
+    /// Whether a file may be written and synced through one handle while it is being synced through another,
+    /// and a write that was lost then fails the next sync of each. Only so do rounds of commits overlap.
+    /// [`new`](Self::new) says no.
+    pub syncs_beside_writes: bool,
     /// Whether `physical` is owed to the file system's block alone.
     pub(crate) has_large_block: bool,
-    /// Whether a file may be written while it is being synced.
-    pub(crate) syncs_beside_writes: bool,
 }
 
 impl Blocks {
@@ -254,7 +254,7 @@ impl Blocks {
             direct_reads_device,
             caveat: None,
             has_large_block: false,
-            syncs_beside_writes: true,
+            syncs_beside_writes: false,
         }
     }
 

@@ -63,15 +63,15 @@ impl Wal {
     ///
     /// # Errors
     /// [`Poisoned`] and [`Closed`], which end the wait.
-    pub fn wait_to_replay(&self, bytes: u64, timeout: Duration) -> Result<bool> {
+    pub fn wait_checkpoint_due(&self, bytes: u64, timeout: Duration) -> Result<bool> {
         self.parts()?.reminder.wait(bytes, timeout)
     }
 
-    /// Like [`wait_to_replay`](Self::wait_to_replay) with no timeout, on any runtime.
+    /// Like [`wait_checkpoint_due`](Self::wait_checkpoint_due) with no timeout, on any runtime.
     ///
     /// # Errors
-    /// Those of `wait_to_replay`.
-    pub async fn wait_to_replay_async(&self, bytes: u64) -> Result<()> {
+    /// Those of `wait_checkpoint_due`.
+    pub async fn wait_checkpoint_due_async(&self, bytes: u64) -> Result<()> {
         self.parts()?.reminder.wait_async(bytes).await
     }
 

@@ -54,9 +54,9 @@ fn info_lists_the_streams_and_a_plain_log_has_no_word_of_them() {
     let (dir, _) = three_streams(small());
     let info = json(0, "info", &dir, &[]);
     let expected = json!([
-        {"id": 7, "first": 2, "end": 4, "entry_bytes": 5, "values": 1},
-        {"id": 8, "first": 0, "end": 0, "entry_bytes": 0, "values": 1},
-        {"id": 9, "first": 5, "end": 6, "entry_bytes": 4, "values": 0},
+        {"id": 7, "first_index": 2, "end_index": 4, "entry_bytes": 5, "values": 1},
+        {"id": 8, "first_index": 0, "end_index": 0, "entry_bytes": 0, "values": 1},
+        {"id": 9, "first_index": 5, "end_index": 6, "entry_bytes": 4, "values": 0},
     ]);
     assert_eq!((&info["streams"], &info["incomplete_streams"]), (&expected, &json!([])));
     assert_says(&run(0, "info", &dir, &[]), &["7: 2..4, entries 2 (5 B), values 1"]);

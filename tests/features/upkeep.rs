@@ -56,7 +56,7 @@ fn an_archive_whose_older_files_are_gone_needs_no_older_key() {
 fn a_truncation_cuts_at_a_batch_and_nowhere_else() {
     let (dir, _, all) = rotated();
     assert_fails(offline::truncate(&dir, all[5].lsn), ErrorKind::InvalidLsn, &["middle"]);
-    assert_eq!(inspect::open(&dir).unwrap().whole_from(all[4].lsn).unwrap().records, 16);
+    assert_eq!(inspect::open(&dir).unwrap().count_whole_from(all[4].lsn).unwrap().records, 16);
     offline::truncate(&dir, all[4].lsn).unwrap();
     assert_opens_with(&dir, &[1], &all[..4]);
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use pagewal::vfs::Blocks;
 use pagewal::{CommitDelay, Options};
 use testkit::tap::{Call, Tap};
 
@@ -19,10 +20,16 @@ const COMMITS: usize = 60;
 /// Has `threads` commit at their leisure. Gives the most writes of records that were ever in flight
 /// at once, and the bytes of padding.
 fn load(options: Options, threads: usize) -> (usize, u64) {
+    load_on(options, threads, |blocks| blocks)
+}
+
+fn load_on(options: Options, threads: usize, describe: fn(Blocks) -> Blocks) -> (usize, u64) {
     let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
     let (dir, own) = (temp_dir(), counts.clone());
     let volume = Tap::new(move |_, call| {
-        if let (Call::Write { .. }, Some("committer")) = (call, thread::current().name()) {
+        if let Call::Blocks(blocks) = call {
+            *blocks = describe(*blocks);
+        } else if let (Call::Write { .. }, Some("committer")) = (call, thread::current().name()) {
             let [now, most] = &*own;
             most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
             thread::sleep(Duration::from_millis(8));
@@ -74,4 +81,9 @@ fn padding_takes_at_most_an_eighth_of_a_limited_log() {
     let max_size = 5 << 19;
     let (_, padding) = load(Options::new().max_size(max_size), 16);
     assert!((1..=max_size / 8).contains(&padding), "{padding}");
+}
+
+#[test]
+fn nothing_overlaps_on_a_file_system_that_does_not_say_that_it_may() {
+    assert_eq!(load_on(Options::new(), 8, |_| Blocks::new(4096, None)), (1, 0));
 }

@@ -17,7 +17,7 @@ fn drain(mut salvage: Salvage) -> (Vec<Entry>, Vec<Range<Lsn>>) {
                 let (lsn, end, ends_batch) = (it.lsn(), it.end(), it.ends_batch());
                 records.push(Entry { lsn, end, ends_batch, data: it.data().to_vec() });
             }
-            Salvaged::Gap { range, damage } => {
+            Salvaged::Gap { range, damage, .. } => {
                 assert!(damage.kind() == ErrorKind::Damaged && damage.path().is_some(), "{damage}");
                 gaps.push(range);
             }

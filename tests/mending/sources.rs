@@ -20,7 +20,7 @@ fn one_flipped_bit_costs_one_record_from_the_archive_and_archiving_goes_on() {
     let damaged = rig.files(LOG);
     assert_eq!(rig.repair(&[]).unwrap().kept().end, bad.lsn);
 
-    let repair = offline::repair(rig.dir(LOG)).unwrap().with_source(rig.dir(ARCHIVE)).unwrap();
+    let repair = offline::repair(rig.dir(LOG)).unwrap().with_sources([rig.dir(ARCHIVE)]).unwrap();
     assert_eq!(repair.damage().unwrap().lsn(), Some(bad.lsn));
     assert_eq!(taken(repair.taken()), [(bad.lsn..bad.end, ARCHIVE.to_owned())]);
     assert!(repair.keeps_history() && repair.dropped().is_empty());

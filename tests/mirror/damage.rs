@@ -150,15 +150,15 @@ fn a_repair_cuts_no_half_until_the_other_is_named_or_given_up() {
     let copy = halves.root.path().join("copy");
     copy_dir(&a, &copy);
     assert_fails(
-        offline::repair(&a).unwrap().with_source(&copy).unwrap().apply(),
+        offline::repair(&a).unwrap().with_sources([&copy]).unwrap().apply(),
         InvalidOptions,
         &["promote"],
     );
-    offline::repair(&a).unwrap().with_source(&b).unwrap().apply().unwrap();
+    offline::repair(&a).unwrap().with_sources([&b]).unwrap().apply().unwrap();
     halves.assert_each_is_whole();
 
     (0..2).for_each(|side| halves.flip(side, lsns[40], 100));
-    offline::repair(&a).unwrap().with_source(&b).unwrap().apply().unwrap();
+    offline::repair(&a).unwrap().with_sources([&b]).unwrap().apply().unwrap();
     halves.records.truncate(40);
     await_both(&halves.open());
     halves.assert_each_is_whole();

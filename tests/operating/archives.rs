@@ -101,7 +101,7 @@ fn pruning_keeps_all_from_its_position_through_a_crash_at_every_call() {
             }
             disk.restart();
             let log = inspect::open(dir()).unwrap();
-            assert_eq!(log.whole_from(from).unwrap().records, 7 - index as u64);
+            assert_eq!(log.count_whole_from(from).unwrap().records, 7 - index as u64);
             if is_done {
                 assert_eq!((log.first_lsn(), dropped.is_empty()), (dropped.end, index < 2));
                 assert_eq!(offline::prune(dir(), from).unwrap().file_count(), 0);

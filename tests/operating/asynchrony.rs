@@ -58,7 +58,7 @@ fn a_service_on_one_thread_commits_checkpoints_and_follows_on_a_slow_disk() {
     });
     let log = wal.clone();
     let checkpointer = runtime.spawn(async move {
-        log.wait_to_replay_async(60 * KIB as u64).await.unwrap();
+        log.wait_checkpoint_due_async(60 * KIB as u64).await.unwrap();
         log.checkpoint_with_async(log.durable_end(), b"note").await.unwrap();
     });
     runtime.block_on(async {

@@ -189,7 +189,12 @@ mod reported {
             eventually("the metrics tell", || {
                 wal.commit(b"more").unwrap();
                 let name = |half: &std::path::Path| {
-                    format!("pagewal_half_in_service {} {}", a.display(), half.display())
+                    format!(
+                        "pagewal_half_state {} {} {}",
+                        a.display(),
+                        half.display(),
+                        pagewal::HalfState::InService.name()
+                    )
                 };
                 let metrics = METRICS.lock().unwrap();
                 [&a, &b].map(|half| metrics.get(&name(half)).copied()) == expected.map(Some)
@@ -258,7 +263,7 @@ mod reported {
             ("records_total", "", 2.0),
             ("flush_duration_seconds", "", 2.0),
             ("to_replay_bytes", "", 59.0),
-            ("slot_lag_bytes", "replica", 59.0),
+            ("slot_behind_bytes", "replica", 59.0),
             ("slot_lost", "replica", 0.0),
         ];
         for (name, label, value) in expected {

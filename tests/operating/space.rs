@@ -110,24 +110,25 @@ fn a_lowered_limit_is_met_as_soon_as_a_checkpoint_allows() {
 #[test]
 fn the_wait_for_a_checkpoint_ends_with_enough_bytes_past_the_last_one() {
     let (_dir, wal) = new_log();
-    assert!(wal.wait_to_replay(0, Duration::ZERO).unwrap());
+    assert!(wal.wait_checkpoint_due(0, Duration::ZERO).unwrap());
     let first = wal.commit(&[1; 1000 - HEADER]).unwrap();
-    assert!(wal.wait_to_replay(1000, Duration::MAX).unwrap());
-    assert!(!wal.wait_to_replay(1001, Duration::from_millis(5)).unwrap());
-    assert!(!wal.wait_to_replay(u64::MAX, Duration::ZERO).unwrap());
+    assert!(wal.wait_checkpoint_due(1000, Duration::MAX).unwrap());
+    assert!(!wal.wait_checkpoint_due(1001, Duration::from_millis(5)).unwrap());
+    assert!(!wal.wait_checkpoint_due(u64::MAX, Duration::ZERO).unwrap());
 
-    let waiting = Task::pending(wal.wait_to_replay_async(1500));
+    let waiting = Task::pending(wal.wait_checkpoint_due_async(1500));
     wal.checkpoint(first.end).unwrap();
     wal.commit(&[1; 1000 - HEADER]).unwrap();
     thread::scope(|scope| {
-        let blocked = scope.spawn(|| wal.wait_to_replay(1500, Duration::MAX).map(|_| wal.usage()));
+        let blocked =
+            scope.spawn(|| wal.wait_checkpoint_due(1500, Duration::MAX).map(|_| wal.usage()));
         // Nothing flushes this one.
         wal.append(&[1; 500 - HEADER]).unwrap();
         assert_eq!(blocked.join().unwrap().unwrap().to_replay_bytes, 1500);
     });
     waiting.finish().unwrap();
 
-    let waiting = Task::pending(wal.wait_to_replay_async(MIB));
+    let waiting = Task::pending(wal.wait_checkpoint_due_async(MIB));
     wal.close().unwrap();
     assert_fails(waiting.finish(), ErrorKind::Closed, &[]);
 }
@@ -136,7 +137,7 @@ fn the_wait_for_a_checkpoint_ends_with_enough_bytes_past_the_last_one() {
 fn a_full_log_calls_for_a_checkpoint_and_its_reserve_takes_the_record_that_this_needs() {
     let dir = temp_dir();
     let wal = small().max_size(4 * FILE).reserve(1000).open(&dir).unwrap();
-    let waiting = Task::pending(wal.wait_to_replay_async(u64::MAX));
+    let waiting = Task::pending(wal.wait_checkpoint_due_async(u64::MAX));
     while wal.append(&[1; 100]).is_ok() {}
     waiting.finish().unwrap();
     assert!(matches!(wal.health(), Health::Healthy), "{}", wal.health());
@@ -145,7 +146,7 @@ fn a_full_log_calls_for_a_checkpoint_and_its_reserve_takes_the_record_that_this_
     assert_fails(wal.append_batch(&mut batch), ErrorKind::Full, &[]);
     batch.use_reserve();
     wal.checkpoint(wal.append_batch(&mut batch).unwrap().lsn).unwrap();
-    assert!(!wal.wait_to_replay(MIB, Duration::ZERO).unwrap());
+    assert!(!wal.wait_checkpoint_due(MIB, Duration::ZERO).unwrap());
     wal.commit(&[3; SEGMENT]).unwrap();
     assert_replays(&wal, &[&[2; 900][..], &[3; SEGMENT]]);
 }

@@ -21,7 +21,7 @@ fn those_who_wait_are_told_and_nobody_can_take_the_lock_in_between() {
     let [mut behind, mut blocked, mut polled] =
         [kept.lsn, dropped.end, dropped.end].map(|lsn| old.read_from(lsn).unwrap());
     let following = Task::pending(polled.wait_async());
-    let reminded = Task::pending(old.wait_to_replay_async(1 << 20));
+    let reminded = Task::pending(old.wait_checkpoint_due_async(1 << 20));
     let is_done = AtomicBool::new(false);
     let new = thread::scope(|scope| {
         scope.spawn(|| {

@@ -177,8 +177,8 @@ def compare_streams(
         listed.append(
             {
                 "id": stream_id,
-                "first": stream.first,
-                "end": stream.end,
+                "first_index": stream.first,
+                "end_index": stream.end,
                 "entry_bytes": sum(len(entry.data or b"") for entry in stream.entries),
                 "values": len(stream.values),
             }

@@ -153,7 +153,7 @@ pub fn look(world: &mut World<'_>, wal: &Wal) -> Checked {
         _ => false,
     };
     ensure!(6, is_true, "after {harm:?} the log is {health}");
-    let due = wal.wait_to_replay(wal.usage().to_replay_bytes, Duration::ZERO);
+    let due = wal.wait_checkpoint_due(wal.usage().to_replay_bytes, Duration::ZERO);
     ensure!(7, world.outcome(due)? != Some(false), "no checkpoint is called for");
     Ok(())
 }

@@ -93,7 +93,7 @@ pub fn truncate(dir: &Path, end: Lsn, keys: &KeyFiles, yes: bool, report: &mut R
     refuse_stale(&inspect_to_change(dir)?)?;
     let (lock, log) = (offline::repair(dir)?, keys.inspect(dir)?);
     lock.damage().cloned().map_or(Ok(()), Err)?;
-    let records = log.whole_from(end).map_err(Failure::of_argument)?.records;
+    let records = log.count_whole_from(end).map_err(Failure::of_argument)?.records;
     show_cut(log.first_lsn()..end, std::slice::from_ref(&(end..log.end_lsn())), &log, report);
     streams::show_losses(&log, (end < log.end_lsn()).then_some(end), report);
     report.count("drops_records", records);

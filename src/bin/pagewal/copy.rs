@@ -60,7 +60,8 @@ fn end_at(log: &Inspection, time: SystemTime, report: &mut Report) -> Outcome<Ls
     };
     report.text("stamp_time", time::show(stamped));
     let is_last = log.time_span().is_ok_and(|span| span.is_some_and(|span| *span.end() == stamped));
-    let has_unstamped = is_last && log.whole_from(position.lsn).is_ok_and(|rest| rest.records > 0);
+    let has_unstamped =
+        is_last && log.count_whole_from(position.lsn).is_ok_and(|rest| rest.records > 0);
     report.value("time_is_doubtful", position.is_doubtful || has_unstamped);
     if position.is_doubtful {
         report.labelled("warning", time::DOUBT);

@@ -201,5 +201,5 @@ fn show_damage(failure: &Failure, report: &mut Report) -> bool {
 /// The end of the last batch before the damage.
 fn whole_until(dir: &Path, keys: &Keychain) -> Option<Lsn> {
     let log = keys.inspect(dir).ok()?;
-    log.whole_from(log.first_lsn()).ok().map(|whole| whole.end)
+    log.count_whole_from(log.first_lsn()).ok().map(|whole| whole.end)
 }

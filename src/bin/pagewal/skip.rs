@@ -35,7 +35,7 @@ pub fn read(
                     take(Item::Record(record))?;
                 }
             }
-            Some(Salvaged::Gap { range, damage }) if is_wanted(range.start) => {
+            Some(Salvaged::Gap { range, damage, .. }) if is_wanted(range.start) => {
                 take(Item::Gap(&range, &damage))?;
                 first_damage.get_or_insert(damage);
             }

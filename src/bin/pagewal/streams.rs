@@ -71,7 +71,7 @@ fn show_all(view: &View<'_>, report: &mut Report) {
         let entries = format!("entries {} ({})", end - first, BinaryBytes(bytes));
         report.labelled("stream", format_args!("{id}: {range:?}, {entries}, values {values}"));
         rows.extend(report.is_json().then(
-            || json!({"id": id, "first": first, "end": end, "entry_bytes": bytes, "values": values}),
+            || json!({"id": id, "first_index": first, "end_index": end, "entry_bytes": bytes, "values": values}),
         ));
     }
     report.value("streams", rows);

@@ -202,7 +202,7 @@ impl Platform {
         let bypasses = matches!(self, Platform::Linux | Platform::Windows);
         let physical = page.max(sector.unwrap_or(0)).max(direct.filter(|_| bypasses).unwrap_or(0));
         let direct_reads_device = bypasses && direct.is_some();
-        Blocks { direct_reads_device, ..Blocks::new(physical, direct) }
+        Blocks { direct_reads_device, syncs_beside_writes: true, ..Blocks::new(physical, direct) }
     }
 }
 

@@ -148,7 +148,11 @@ fn direct_io_is_offered_in_the_unit_that_each_platform_needs() {
         ((Posix, 8 * K, None, None), (8 * K, None, false)),
     ];
     for ((platform, page, sector, unit), (physical, direct, direct_reads_device)) in table {
-        let expected = Blocks { direct_reads_device, ..Blocks::new(physical, direct) };
+        let expected = Blocks {
+            direct_reads_device,
+            syncs_beside_writes: true,
+            ..Blocks::new(physical, direct)
+        };
         assert_eq!(platform.blocks(page, sector, unit), expected, "{platform:?}");
     }
 }

@@ -232,7 +232,10 @@ impl Vfs for SimDisk {
 
     fn blocks(&self, _path: &Path) -> io::Result<Blocks> {
         let sector = self.state.lock().sector_size;
-        Ok(Blocks::new(sector.max(PAGE as u64), Some(sector)))
+        Ok(Blocks {
+            syncs_beside_writes: true,
+            ..Blocks::new(sector.max(PAGE as u64), Some(sector))
+        })
     }
 
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {

@@ -333,6 +333,7 @@ impl SimDisk {
     /// Whether a direct write leaves the page cache as it was while the file is also open for
     /// buffered reading, as it can when the two race. Buffered reads then see the old bytes, and dirty
     /// pages are written back over the new. Off by default.
+    #[doc(hidden)]
     pub fn set_stale_pages(&self, stale_pages: bool) {
         self.state.lock().stale_pages = stale_pages;
     }
