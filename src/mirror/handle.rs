@@ -116,15 +116,21 @@ impl Mirror {
     }
 
     pub fn scrub(&self) -> Result<Scrubbed> {
+        self.look_for_losses();
+        self.twin.healer.mend_ranks()?;
         self.twin.healer.scrub()
+    }
+
+    /// A log at rest has not noticed that a half, or a file of one, is gone. What this finds shows in the phase.
+    fn look_for_losses(&self) {
+        let _ = self.twin.check_places();
+        let _ = Device::new(&self.twin).list(&self.twin.pair.dirs[0].path);
     }
 
     /// Lets an empty directory take the place of the half that is out of service.
     pub fn promote(&self) -> Result<()> {
         let pair = &self.twin.pair;
-        // A log at rest has not noticed that a half is gone. What this finds shows in the phase.
-        let _ = self.twin.check_places();
-        let _ = Device::new(&self.twin).list(&pair.dirs[0].path);
+        self.look_for_losses();
         let mut is_promoted = false;
         loop {
             let turn = pair.take_turn();

@@ -17,7 +17,7 @@ use super::pair::{Pair, Poll};
 use super::served::{Served, View};
 use super::table::{Phase, Side};
 use super::weave::{Extent, Weaver};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::segment::SegmentNo;
 use crate::lsn::Lsn;
 use crate::runtime::{Event, catching_panic};
@@ -211,6 +211,22 @@ impl Healer {
                 tail.try_for_each(|number| weaver.mend_header(number))?;
                 weaver.mend_last_block(control.first().min(end)..end.min(*written))
             });
+    }
+
+    /// Mends each half's file `mirror`, which nothing else reads before the next open.
+    pub fn mend_ranks(&self) -> Result<()> {
+        let pair = self.pair.clone();
+        let mend = move |side: Side, link: &Arc<Link>| {
+            let rank = || pair.with(|state| (state.phase == Phase::Paired).then_some(state.rank));
+            Ok(link.mend_rank(&pair.dirs[1 - side].path, rank).or_else(|error| {
+                if error.kind() == ErrorKind::Full || at_fault(&pair.dirs, &error).is_none() {
+                    return Err(error);
+                }
+                pair.lose(side, &Arc::downgrade(link), error);
+                Ok(())
+            }))
+        };
+        call(&self.pair, Reach::Look, mend).into_iter().flatten().collect()
     }
 
     /// Checks and mends all that the log keeps. A half that is out of service gets a few tries to come back.

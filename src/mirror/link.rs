@@ -29,6 +29,8 @@ pub struct Link {
     pub healing: Mutex<()>,
     /// That write-back. It is taken away when the half leaves, since it may never end.
     pub write_back: Mutex<Option<WriteBack>>,
+    /// Held while a running mirror writes the file `mirror`.
+    pub ranking: Mutex<()>,
     lock: Mutex<Lock>,
 }
 
@@ -53,7 +55,7 @@ impl Place {
 impl Link {
     pub fn new(lock: Lock) -> Result<Arc<Link>> {
         let place = Place { dir: lock.dir.clone(), blocks: lock.blocks()? };
-        let (files, ids, traffic, healing, write_back) = Default::default();
+        let (files, ids, traffic, healing, write_back, ranking) = Default::default();
         Ok(Arc::new(Link {
             place,
             files,
@@ -61,6 +63,7 @@ impl Link {
             traffic,
             healing,
             write_back,
+            ranking,
             lock: Mutex::new(lock),
         }))
     }
@@ -78,6 +81,14 @@ impl Link {
     pub fn check(&self) -> Result<()> {
         self.dir().check_in_place()?;
         self.lock.try_lock().map_or(Ok(()), |mut lock| lock.renew())
+    }
+
+    /// Writes the file `mirror` again if it is missing or damaged, and `rank` gives what belongs there. That
+    /// is asked under the lock, so that it cannot undo a later rank.
+    pub fn mend_rank(&self, partner: &Path, rank: impl FnOnce() -> Option<Rank>) -> Result<()> {
+        let _ranking = self.ranking.lock();
+        let is_sound = ControlFile::<HalfFile>::open(self.dir()).is_ok_and(|it| it.0.is_settled());
+        rank().filter(|_| !is_sound).map_or(Ok(()), |rank| store_rank(self.dir(), rank, partner))
     }
 
     /// Finishes storing the rank that was read, if a crash interrupted that.

@@ -246,7 +246,10 @@ impl Pair {
     fn store(self: &Arc<Self>, side: Side, link: Arc<Link>, rank: Rank) {
         let (pair, partner, own) =
             (self.clone(), self.dirs[1 - side].path.clone(), Arc::downgrade(&link));
-        let store = move || catching_panic(|| store_rank(link.dir(), rank, &partner));
+        let store = move || {
+            let _ranking = link.ranking.lock();
+            catching_panic(|| store_rank(link.dir(), rank, &partner))
+        };
         self.lanes[side].post(store, move |stored| {
             let change =
                 if stored.is_ok() { Change::Stored(side) } else { Change::NotStored(side) };

@@ -181,3 +181,18 @@ fn a_close_does_not_take_one_halfs_garbage_for_an_overwritten_log() {
     drop(wal);
     halves.assert_each_is_whole();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_scrub_restores_the_files_that_only_an_open_would_miss() {
+    for (name, side) in [("mirror", 0), ("mirror", 1), ("control", 1)] {
+        let (mut halves, _) = Halves::filled();
+        let wal = halves.open();
+        halves.commit(&wal, 3);
+        fs::remove_file(halves.dirs[side].join(name)).unwrap();
+        wal.scrub().unwrap();
+        assert!(halves.dirs[side].join(name).exists(), "{name} is still missing");
+        drop(wal);
+        halves.assert_each_is_whole();
+    }
+}
