@@ -185,6 +185,17 @@ impl Model {
         self.next(rng.u64(u64::from(from)..=last.lsn.into()).into())
     }
 
+    /// Where the recovered records end, if an open that failed may have padded over the first that was lost.
+    pub fn end_before_padding(&self, wal: &Wal) -> pagewal::Result<Lsn> {
+        let mut last = self.durable.max(wal.first_lsn());
+        let mut reader = wal.read_from(last)?;
+        while let Some(record) = reader.next_record()? {
+            last = record.end();
+        }
+        let end = wal.recovery().end;
+        Ok(self.records.range(last..).next().map_or(end, |(&lost, _)| lost.min(end)))
+    }
+
     pub fn check_boundary(&self, what: &str, end: Lsn) -> Checked {
         let before = self.records.range(..end).next_back();
         let whole = before.is_none_or(|(_, entry)| entry.batch_end <= end);

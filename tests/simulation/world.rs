@@ -227,18 +227,13 @@ impl<'a> World<'a> {
     }
 
     fn end_before_padding(&mut self, wal: &Wal) -> Lsn {
-        let (start, end) = (self.model.durable.max(wal.first_lsn()), wal.recovery().end);
+        let end = wal.recovery().end;
         let is_padded = self.may_end_in_padding();
         self.has_failed_to_open = false;
         if !is_padded {
             return end;
         }
-        let last = self.calmly(|_| {
-            let mut reader = wal.read_from(start).ok()?;
-            std::iter::from_fn(|| Some(reader.next_record().ok()??.end())).last()
-        });
-        let lost = self.model.records.range(last.unwrap_or(start)..).next();
-        lost.map_or(end, |(&lsn, _)| lsn.min(end))
+        self.calmly(|world| world.model.end_before_padding(wal)).unwrap_or(end)
     }
 
     fn read_recovered(&mut self, wal: &Wal, from: Lsn) -> Checked {

@@ -72,7 +72,14 @@ impl Oracle {
     pub fn recover(&mut self, log: &Log, is_cache_lost: bool) -> Checked<pagewal::Result<bool>> {
         let (durable, end) = (self.model.durable, log.recovery().end);
         let (Log::Streams(streams), Some(states)) = (log, &mut self.states) else {
-            self.model.recover(log.recovery(), is_cache_lost)?;
+            let mut found = log.recovery().clone();
+            if let (Log::Records(wal), true) = (log, std::mem::take(&mut self.is_doubtful)) {
+                found.end = self.model.end_before_padding(wal).unwrap_or(end);
+            }
+            self.model.recover(&found, is_cache_lost)?;
+            // Within the padding no reader can start.
+            self.model.opened = end;
+            self.model.acknowledge(end, true);
             return Ok(self.read(log)?.map(|()| true));
         };
         self.model.recover(log.recovery(), is_cache_lost)?;
