@@ -11,12 +11,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use lsm_tree::compaction::Leveled;
 use lsm_tree::{AbstractTree, AnyTree, Config, SeqNo};
 use pagewal::{Lsn, Wal};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::batch::next_step;
+use crate::pairing;
 
-/// The note of a checkpoint, which says that the log no longer has everything.
-const IN_TABLES: &[u8] = b"in tables";
 /// No reader needs a key's older versions in a table: see [`Engine::write_table`].
 const KEEP_NO_OLD: SeqNo = SeqNo::MAX;
 
@@ -57,23 +56,24 @@ pub fn from_tree(error: lsm_tree::Error) -> io::Error {
 impl Engine {
     /// The log comes first, since its lock is the tree's too.
     pub fn open(dir: &Path, log: pagewal::Options) -> io::Result<Engine> {
+        let dir = std::path::absolute(dir)?;
         let tables = dir.join("tree");
-        let has_tree = tables.join("current").try_exists()?;
-        let wal = if has_tree { log.create(false) } else { log }.open(dir.join("log"))?;
-        if !has_tree && wal.last_checkpoint().note == IN_TABLES {
-            return Err(invalid(format!(
-                "the tree in {tables:?} is gone, and the log lacks its keys"
-            )));
+        let wal =
+            if tables.try_exists()? { log.create(false) } else { log }.open(dir.join("log"))?;
+        let mode = wal.io_mode();
+        if !mode.guarantee.is_durable() {
+            let message =
+                format!("the store needs a durable sync method, not {}", mode.sync_method);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
+        pairing::check(&tables, &wal)?;
         // The tree numbers its own versions with these. They stay below any LSN, so reads get the newest.
         let tree = Config::new(&tables, Default::default(), Default::default()).open();
         let (tree, end) = (tree.map_err(from_tree)?, u64::from(wal.end_lsn()));
-        // The tree does not make its own directory's name durable.
-        #[cfg(unix)]
-        std::fs::File::open(dir)?.sync_all()?;
         if tree.get_highest_persisted_seqno() >= Some(end) {
             return Err(invalid(format!("the log in {dir:?} is older than its tree")));
         }
+        pairing::record(&tables, &wal, wal.last_checkpoint().lsn)?;
         let (writing, reading, flushing, owes_flush) = Default::default();
         let engine =
             Engine { wal, tree, writing, visible: end.into(), reading, flushing, owes_flush };
@@ -103,8 +103,14 @@ impl Engine {
 
     /// Gives the size of the memtable. The wait for the disk is outside the lock, so writers share it.
     pub fn write(&self, record: &[u8], durability: Durability) -> io::Result<u64> {
-        let writing = self.writing.lock();
-        let appended = self.wal.append(record)?;
+        let mut writing = self.writing.lock();
+        let appended = match self.wal.append(record) {
+            Err(error) if error.kind() == pagewal::ErrorKind::Full => {
+                MutexGuard::unlocked(&mut writing, || self.flush(1))?;
+                self.wal.append(record)?
+            }
+            appended => appended?,
+        };
         let size = self.apply(appended.lsn, record)?;
         drop(writing);
         match durability {
@@ -151,7 +157,7 @@ impl Engine {
         self.show(end);
         drop(self.reading.write());
         self.tree.flush(&self.tree.get_flush_lock(), KEEP_NO_OLD).map_err(from_tree)?;
-        Ok(self.wal.checkpoint_with(end, IN_TABLES)?)
+        pairing::checkpoint(&self.tree.tree_config().path, &self.wal, end)
     }
 
     /// Until the tree has nothing more to merge.

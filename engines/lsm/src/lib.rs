@@ -2,6 +2,7 @@
 
 mod batch;
 mod engine;
+mod pairing;
 mod store;
 
 pub use batch::Batch;

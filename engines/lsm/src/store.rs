@@ -50,7 +50,8 @@ impl Options {
     ///
     /// # Errors
     /// - Those of [`pagewal::Options::open`], converted: also if it is open already, or its log is gone.
-    /// - [`InvalidData`](io::ErrorKind::InvalidData) if the tree is damaged or gone, or the log is not its own.
+    /// - [`InvalidData`](io::ErrorKind::InvalidData) if the tree is damaged or gone, or does not fit the log.
+    /// - [`InvalidInput`](io::ErrorKind::InvalidInput) for a sync method that is not durable.
     pub fn open(&self, dir: impl AsRef<Path>) -> io::Result<Store> {
         let (limit, (bell, rung)) = (self.memtable_size, mpsc::sync_channel(1));
         let engine = Arc::new(Engine::open(dir.as_ref(), self.log.clone())?);
@@ -89,6 +90,9 @@ impl Store {
     ///   opened again, and may then have the batch.
     pub fn write(&self, batch: &Batch, durability: Durability) -> io::Result<()> {
         let record = batch.record()?;
+        if record.is_empty() {
+            return Ok(());
+        }
         if self.size.load(Relaxed) / 2 >= self.limit || self.engine.owes_flush() {
             self.engine.flush(self.limit)?;
         }
@@ -115,7 +119,8 @@ impl Store {
     pub fn range<K: AsRef<[u8]>, R: RangeBounds<K>>(
         &self,
         range: R,
-    ) -> impl DoubleEndedIterator<Item = io::Result<(Slice, Slice)>> + use<K, R> {
+    ) -> impl DoubleEndedIterator<Item = io::Result<(Slice, Slice)>> + use<'_, K, R> {
+        // It borrows the store, since it deletes replaced tables when it is dropped, and an open reuses their names.
         // No key is that long, so such a bound is one just past its start.
         let fit = |bound: Bound<&K>, past: fn(Vec<u8>) -> Bound<Vec<u8>>| match bound.map(K::as_ref)
         {
@@ -131,7 +136,7 @@ impl Store {
     }
 
     /// Every key with its value: see [`range`](Self::range).
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = io::Result<(Slice, Slice)>> + use<> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = io::Result<(Slice, Slice)>> + use<'_> {
         self.range::<[u8; 0], _>(..)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use pagewal::{Lsn, Reader, Wal};
+use slatedb::VersionedManifest;
 use slatedb::wal::{
     WalError, WalFileRange, WalGc, WalIterator, WalRows, WriterInit, WriterInitResult,
     WriterManifest,
@@ -14,17 +15,45 @@ use slatedb::wal::{
 use crate::writer::Writer;
 use crate::{bad_data, for_slatedb, row, unblock};
 
-/// The note of a checkpoint, which says that the log no longer has everything.
+/// The notes of checkpoints: that a database has taken the log, and that it no longer has everything.
+const OWNED: &[u8] = b"owned";
 const IN_TABLES: &[u8] = b"in tables";
 
 #[derive(Clone)]
 pub struct Log(pub Arc<Wal>);
 
 impl Log {
-    /// Whether nothing has ever been written to it.
+    /// Whether no database has ever had it.
     pub fn is_new(&self) -> bool {
         let checkpoint = self.0.last_checkpoint();
         checkpoint.note.is_empty() && checkpoint.lsn == self.0.end_lsn()
+    }
+
+    /// Keeps it from being new to any other database.
+    pub async fn mark_owned(&self) -> pagewal::Result<()> {
+        if self.is_new() {
+            self.0.checkpoint_with_async(self.0.end_lsn(), OWNED).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Where the writes start that the tables lack, or why the log and the manifest do not fit.
+    pub fn start_of_replay(&self, manifest: &VersionedManifest) -> Result<Lsn, String> {
+        let (checkpoint, end) = (self.0.last_checkpoint(), self.0.end_lsn());
+        let (in_tables, start) = (Lsn::from(manifest.replay_after_wal_id()), checkpoint.lsn);
+        let seen = Lsn::from(manifest.next_wal_sst_id().saturating_sub(1)).max(in_tables);
+        if seen > end {
+            Err(format!(
+                "the log ends at {end}, and the manifest has seen {seen}; it is an older copy"
+            ))
+        } else if in_tables < start && checkpoint.note == IN_TABLES {
+            Err(format!(
+                "the tables end at {in_tables}, and the log starts at {start}; the object store has lost writes"
+            ))
+        } else {
+            Ok(in_tables.max(start))
+        }
     }
 }
 
@@ -35,21 +64,9 @@ impl WriterInit for Log {
         &self,
         manifest: &mut WriterManifest,
     ) -> Result<WriterInitResult, WalError> {
-        let (wal, checkpoint, end) = (self.0.clone(), self.0.last_checkpoint(), self.0.end_lsn());
-        let in_tables = Lsn::from(manifest.replay_after_wal_id());
-        let seen =
-            Lsn::from(manifest.manifest().next_wal_sst_id().saturating_sub(1)).max(in_tables);
-        if seen > end {
-            return Err(bad_data(format!(
-                "the log ends at {end}, and the manifest has seen it reach {seen}; it is an older copy"
-            )));
-        } else if in_tables < checkpoint.lsn && checkpoint.note == IN_TABLES {
-            return Err(bad_data(format!(
-                "the tables end at {in_tables}, and the log starts at {}; the object store has lost writes",
-                checkpoint.lsn
-            )));
-        }
-        let reader = unblock(move || wal.read_from(in_tables.max(checkpoint.lsn))).await?;
+        let (wal, start) =
+            (self.0.clone(), self.start_of_replay(&manifest.manifest()).map_err(bad_data)?);
+        let reader = unblock(move || wal.read_from(start)).await?;
         Ok(WriterInitResult {
             replay_iterator: Box::new(Replay(reader.map_err(for_slatedb)?)),
             wal_writer: Box::new(Writer::start(self.0.clone())),

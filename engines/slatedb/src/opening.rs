@@ -1,6 +1,7 @@
 //! Opening a database's log, and making sure that it is that database's.
 //!
-//! The object `pagewal` beside the manifest names the log: its history, and its first LSN. It is checked
+//! The object `pagewal` beside the manifest names the log: its history, and the last file that SlateDB's own log
+//! had by then. It is checked
 //! before SlateDB sees anything, since opening a database fences its running writer.
 
 use std::io::{self, ErrorKind};
@@ -13,7 +14,8 @@ use slatedb::admin::Admin;
 use slatedb::config::GarbageCollectorOptions;
 use slatedb::object_store::path::Path;
 use slatedb::object_store::{self, ObjectStore, ObjectStoreExt, PutMode};
-use slatedb::{Db, DbBuilder, GarbageCollectorBuilder};
+use slatedb::{Db, DbBuilder, GarbageCollectorBuilder, VersionedManifest};
+use tokio::task::spawn_blocking;
 
 use crate::log::Log;
 
@@ -29,10 +31,17 @@ pub struct LocalLog {
     takes_over: bool,
 }
 
+/// What the object store holds of a database.
+struct Found {
+    owner: Option<Owner>,
+    manifest: Option<VersionedManifest>,
+    last_own_file: u64,
+}
+
 /// What the object `pagewal` says.
 struct Owner {
-    history: u64,
-    start: u64,
+    history: String,
+    last_own_file: u64,
 }
 
 impl LocalLog {
@@ -56,7 +65,7 @@ impl LocalLog {
     }
 
     /// Lets a new log replace the database's last one. **Writes that only that one holds are lost.** After
-    /// a clean `Db::close` there are none. Off by default.
+    /// a clean `Db::close` there are none. Its writer must have stopped. Off by default.
     #[must_use]
     pub fn take_over(self, takes_over: bool) -> LocalLog {
         LocalLog { takes_over, ..self }
@@ -67,7 +76,8 @@ impl LocalLog {
     /// # Errors
     /// The database is untouched after these, and a writer that is running goes on.
     /// - [`InvalidInput`](ErrorKind::InvalidInput) unless the log is this database's, or both are new, or it
-    ///   is new and [takes over](Self::take_over). Also for a sync method that is not durable.
+    ///   is new and [takes over](Self::take_over). Also if the two do not fit, and for a sync
+    ///   method that is not durable.
     /// - Those of the object store, and of [`Options::open`], converted: also if the log is open already.
     pub async fn builder(
         self,
@@ -77,55 +87,35 @@ impl LocalLog {
         let path = path.into();
         let log = self.open(&path, &store).await?;
         let collector = GarbageCollectorBuilder::new(path.clone(), store.clone())
-            .with_options(self.collector)
+            // The files of SlateDB's own log stay, since the highest shows whether it has been used since.
+            .with_options(GarbageCollectorOptions { wal_fence_options: None, ..self.collector })
             .with_wal_gc(Arc::new(log.clone()));
         Ok(Db::builder(path, store).with_wal_writer(Box::new(log)).with_gc_builder(collector))
     }
 
     async fn open(&self, path: &Path, store: &Arc<dyn ObjectStore>) -> io::Result<Log> {
-        let owner = Owner::read(path, store).await?;
-        let manifest =
-            Admin::builder(path.clone(), store.clone()).build().read_manifest(None).await;
-        let manifest = manifest.map_err(io::Error::other)?;
-        let last_file = last_own_file(path, store).await?;
-        // Ids go on rising, whichever log gave the last.
-        let start = manifest.as_ref().map_or(0, |it| it.next_wal_sst_id()).max(last_file);
-        let may_begin = self.takes_over || owner.is_none() && manifest.is_none();
-
-        let (options, dir) = (self.options.clone().create(may_begin), self.dir.clone());
-        let log =
-            match tokio::task::spawn_blocking(move || options.start_at(start.into()).open(dir))
-                .await?
-            {
-                Err(error) if error.kind() == pagewal::ErrorKind::NotFound && !may_begin => {
-                    return Err(self.refusal(NOT_ITS_LOG));
-                }
-                opened => Log(Arc::new(opened?)),
-            };
-        let (history, end) = (u64::from(log.0.history()), u64::from(log.0.end_lsn()));
-        if !log.0.io_mode().guarantee.is_durable() {
-            return Err(self.refusal("its sync method is not durable"));
-        }
-        match owner.filter(|owner| owner.history == history) {
-            Some(owner) if last_file <= owner.start => return Ok(log),
-            Some(_) => {
-                return Err(self.refusal(
-                    "the database has since been opened with SlateDB's own log; use `take_over` with a new directory",
-                ));
+        let found = Found::at(path, store).await?;
+        let may_begin = self.takes_over || found.owner.is_none() && found.manifest.is_none();
+        let options = self.options.clone().create(may_begin).start_at(found.next_id().into());
+        let dir = self.dir.clone();
+        let log = match spawn_blocking(move || options.open(dir)).await? {
+            Err(error) if error.kind() == pagewal::ErrorKind::NotFound && !may_begin => {
+                return Err(self.refusal(NOT_ITS_LOG));
             }
-            None if !may_begin => return Err(self.refusal(NOT_ITS_LOG)),
-            None if !log.is_new() || end < start => {
-                return Err(
-                    self.refusal("it has been used before; give the database a new directory")
-                );
+            opened => Log(Arc::new(opened?)),
+        };
+        let claim = async {
+            if !found.is_owned_by(&log, may_begin).map_err(|cause| self.refusal(&cause))? {
+                let text = format!("{} {}\n", log.0.history(), found.last_own_file);
+                let mode = if self.takes_over { PutMode::Overwrite } else { PutMode::Create };
+                store.put_opts(&Owner::place(path), text.into(), mode.into()).await?;
             }
-            None => {}
+            Ok(log.mark_owned().await?)
+        };
+        match claim.await {
+            Ok(()) => Ok(log),
+            Err(error) => spawn_blocking(move || drop(log)).await.map(|()| Err(error))?,
         }
-        let mode = if self.takes_over { PutMode::Overwrite } else { PutMode::Create };
-        store
-            .put_opts(&Owner::place(path), format!("{history} {end}\n").into(), mode.into())
-            .await?;
-        Ok(log)
     }
 
     fn refusal(&self, cause: &str) -> io::Error {
@@ -133,6 +123,41 @@ impl LocalLog {
             ErrorKind::InvalidInput,
             format!("cannot use the log in {:?}: {cause}", self.dir),
         )
+    }
+}
+
+impl Found {
+    async fn at(path: &Path, store: &Arc<dyn ObjectStore>) -> io::Result<Found> {
+        let admin = Admin::builder(path.clone(), store.clone()).build();
+        Ok(Found {
+            owner: Owner::read(path, store).await?,
+            manifest: admin.read_manifest(None).await.map_err(io::Error::other)?,
+            last_own_file: last_own_file(path, store).await?,
+        })
+    }
+
+    /// Ids go on rising, whichever log gave the last.
+    fn next_id(&self) -> u64 {
+        self.manifest.as_ref().map_or(0, |it| it.next_wal_sst_id()).max(self.last_own_file)
+    }
+
+    /// Whether `log` is the database's already, or else why it may not become that.
+    fn is_owned_by(&self, log: &Log, may_begin: bool) -> Result<bool, String> {
+        let history = log.0.history().to_string();
+        let cause = match self.owner.as_ref().filter(|owner| owner.history == history) {
+            _ if !log.0.io_mode().guarantee.is_durable() => "its sync method is not durable",
+            Some(owner) if self.last_own_file > owner.last_own_file => {
+                "the database has since been opened with SlateDB's own log; use `take_over` with a new directory"
+            }
+            Some(_) => {
+                let start = self.manifest.as_ref().map(|manifest| log.start_of_replay(manifest));
+                return start.transpose().map(|_| true);
+            }
+            None if !may_begin => NOT_ITS_LOG,
+            None if log.is_new() && log.0.end_lsn() >= self.next_id().into() => return Ok(false),
+            None => "it has been used before; give the database a new directory",
+        };
+        Err(cause.to_owned())
     }
 }
 
@@ -148,15 +173,15 @@ impl Owner {
             found => found?.bytes().await?,
         };
         let text = String::from_utf8_lossy(&bytes);
-        let numbers = Vec::from_iter(text.split_whitespace().map(str::parse));
-        let [Ok(history), Ok(start)] = numbers[..] else {
-            let message = format!(
-                "the object {:?} is damaged; delete it, and use `take_over`",
-                place.as_ref()
-            );
-            return Err(io::Error::new(ErrorKind::InvalidData, message));
-        };
-        Ok(Some(Owner { history, start }))
+        let owner = text.trim().split_once(' ').and_then(|(history, last)| {
+            Some(Owner { history: history.to_owned(), last_own_file: last.trim().parse().ok()? })
+        });
+        let message = format!(
+            "the object {:?} is damaged; write into it the log's history as `pagewal info` shows it, a space, \
+             and the highest number among the files in `wal`, or 0",
+            place.as_ref()
+        );
+        owner.map(Some).ok_or(io::Error::new(ErrorKind::InvalidData, message))
     }
 }
 

@@ -115,24 +115,17 @@ impl WalWriter for Writer {
         Ok(self.status().map(drop)?)
     }
 
+    /// It waits here, so that a memtable that is frozen next counts all its writes as flushed. The manifest
+    /// then refers to nothing in the log, which SlateDB's own could not go on from.
     async fn flush(&mut self) -> Result<WalFlushResult, WalError> {
-        let (wal_id, observer) = (self.end.into(), self.observer.clone());
-        let completion = async move {
-            let mut changes = observer.status.subscribe();
-            loop {
-                // Not while the listeners are being told.
-                let status = {
-                    let _told = observer.listeners.lock();
-                    changes.borrow_and_update().clone()
-                };
-                if status.last_flushed_wal_id >= wal_id {
-                    return Ok(());
-                }
-                status.closed_reason.map_or(Ok(()), Err)?;
-                changes.changed().await.or(Err(WalError::Closed))?;
-            }
-        };
-        Ok(WalFlushResult { wal_id, completion: Box::pin(completion) })
+        let (wal_id, mut changes) = (self.end.into(), self.observer.status.subscribe());
+        let is_over =
+            |now: &WalStatus| now.last_flushed_wal_id >= wal_id || now.closed_reason.is_some();
+        changes.wait_for(is_over).await.or(Err(WalError::Closed))?;
+        // Until the listeners have heard of it.
+        drop(self.observer.listeners.lock());
+        self.status()?;
+        Ok(WalFlushResult { wal_id, completion: Box::pin(std::future::ready(Ok(()))) })
     }
 
     fn observer(&self) -> Box<dyn WalObserver> {

@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::path::Path;
 
-use pagewal_lsm::{Batch, Durability::Disk, Store};
+use pagewal_lsm::{Batch, Durability::Disk, Options, Store};
 
 #[test]
 fn a_batch_with_a_bad_key_is_refused_whole_and_any_key_can_be_asked_for() {
@@ -48,7 +49,7 @@ fn an_iterator_keeps_its_moment_through_writes_flushes_and_compactions() {
 fn a_store_that_is_open_or_lacks_its_log_or_its_tree_is_refused() {
     let (dir, aside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let store = Store::open(&dir).unwrap();
-    store.wal().backup(aside.path().join("older")).unwrap();
+    copy(&dir.path().join("log"), &aside.path().join("older"));
     store.write(Batch::new().insert("a", "1"), Disk).unwrap();
     store.flush().unwrap();
     let refusal = || Store::open(&dir).unwrap_err().to_string();
@@ -64,6 +65,46 @@ fn a_store_that_is_open_or_lacks_its_log_or_its_tree_is_refused() {
     fs::remove_dir_all(dir.path().join("log")).unwrap();
     fs::rename(aside.path().join("older"), dir.path().join("log")).unwrap();
     assert!(refusal().contains("older than its tree"));
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match (file.path(), to.join(file.file_name())) {
+            (from, to) if from.is_dir() => copy(&from, &to),
+            (from, to) => _ = fs::copy(from, to).unwrap(),
+        }
+    }
+}
+
+#[test]
+fn an_older_tree_and_another_stores_log_are_refused() {
+    let root = tempfile::tempdir().unwrap();
+    let [ours, theirs, older] = ["ours", "theirs", "older"].map(|name| root.path().join(name));
+    let fill = |dir: &Path| {
+        let store = Store::open(dir).unwrap();
+        store.write(Batch::new().insert("a", "1"), Disk).and_then(|()| store.flush()).unwrap();
+    };
+    fill(&ours);
+    copy(&ours.join("tree"), &older);
+    [&ours, &theirs].into_iter().for_each(|dir| fill(dir));
+    for (dir, cause) in [(&ours, "older than its log"), (&theirs, "another log")] {
+        fs::remove_dir_all(dir.join("tree")).unwrap();
+        copy(&older, &dir.join("tree"));
+        assert!(Store::open(dir).unwrap_err().to_string().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn a_log_that_is_smaller_than_the_memtable_is_emptied_when_it_fills() {
+    let (dir, log) = (tempfile::tempdir().unwrap(), pagewal::Options::new().segment_size(64 << 10));
+    let weak = Options::new().log(log.clone().sync_method(pagewal::sync::Method::None));
+    assert!(weak.open(&dir).unwrap_err().to_string().contains("durable"));
+    let store = Options::new().log(log.max_size(300 << 10)).open(&dir).unwrap();
+    for key in 0..200u8 {
+        store.write(Batch::new().insert([key], [0; 10_000]), Disk).unwrap();
+    }
+    assert_eq!(store.iter().count(), 200);
 }
 
 #[test]

@@ -35,6 +35,7 @@ impl Client {
     ///
     /// All of a group's pairs must fit in one message of 8 MB, as its snapshot.
     pub async fn put(&self, group: u64, key: &str, value: &str) -> anyhow::Result<()> {
+        ensure!(key.len() + value.len() <= 16 << 10, "a pair holds 16 KiB at most");
         let leader = self.leaders.get(group as usize).context("there is no such group")?;
         let (started, mut node) = (Instant::now(), leader.load(Relaxed));
         loop {

@@ -76,7 +76,9 @@ async fn a_database_moves_between_logs_and_keeps_what_its_tables_hold() {
     abandon(db).await;
 
     let db = open(log("second").take_over(true), &store).await.unwrap();
-    put(&db, "d").await;
+    for _ in 0..200 {
+        db.put("d", "").await.unwrap();
+    }
     assert_eq!(keys(&db).await, "abcd");
     db.close().await.unwrap();
     assert_refused(log("first"), &store, "another log").await;
@@ -106,13 +108,30 @@ async fn an_older_copy_of_the_log_or_of_the_object_store_is_refused() {
     db.close().await.unwrap();
     let db = open(log(&now), &store).await.unwrap();
     let collected = async {
-        while pagewal::inspect::open(&now).unwrap().last_checkpoint().note.is_empty() {
+        while pagewal::inspect::open(&now).unwrap().last_checkpoint().note != b"in tables" {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
     tokio::time::timeout(Duration::from_secs(60), collected).await.unwrap();
     db.close().await.unwrap();
 
+    let db = open(log(&now), &store).await.unwrap();
     assert_refused(log(&older), &store, "older copy").await;
+    put(&db, "b").await;
+    db.close().await.unwrap();
     assert_refused(log(&now), &older_store, "has lost writes").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_database_with_no_table_yet_keeps_its_log_to_itself_and_notices_slatedbs_own() {
+    let (store, dir) = (in_memory(), tempfile::tempdir().unwrap());
+    let log = LocalLog::new(dir.path());
+    open(log.clone(), &store).await.unwrap().close().await.unwrap();
+    assert_refused(log.clone(), &in_memory(), "used before").await;
+
+    let db = open(log.clone(), &store).await.unwrap();
+    put(&db, "a").await;
+    abandon(db).await;
+    abandon(Db::open("db", store.clone()).await.unwrap()).await;
+    assert_refused(log, &store, "SlateDB's own log").await;
 }

@@ -1,0 +1,52 @@
+//! The file `log` among the tree's, which says whose tree it is and how much of that log it holds.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use pagewal::{Lsn, Wal};
+
+const NAME: &str = "log";
+/// The note of a checkpoint, which says that the log no longer has everything.
+const IN_TABLES: &[u8] = b"in tables";
+
+/// Fails unless the tree in `dir`, which may not exist yet, has all that `wal` has let go of.
+pub fn check(dir: &Path, wal: &Wal) -> io::Result<()> {
+    let checkpoint = wal.last_checkpoint();
+    let needed = if checkpoint.note == IN_TABLES { checkpoint.lsn } else { Lsn::ZERO };
+    let text = match fs::read_to_string(dir.join(NAME)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        text => Some(text?),
+    };
+    let held = text.as_ref().map(|text| text.trim().split_once(' ').unwrap_or_default());
+    let problem = match held.map(|(history, end)| (history, end.parse::<Lsn>())) {
+        _ if needed > Lsn::ZERO && !dir.join("current").try_exists()? => {
+            "is gone, and the log lacks its keys"
+        }
+        Some((history, _)) if history != wal.history().to_string() => {
+            "belongs to another log; if that was repaired or restored, delete the tree's file `log` to accept it"
+        }
+        Some((_, end)) if end.as_ref().is_ok_and(|&end| end >= needed) => return Ok(()),
+        Some(_) => "is older than its log, which lacks the keys between",
+        None => return Ok(()),
+    };
+    Err(io::Error::new(ErrorKind::InvalidData, format!("the tree in {dir:?} {problem}")))
+}
+
+/// Stores durably that the tree has all of `wal` before `end`.
+pub fn record(dir: &Path, wal: &Wal, end: Lsn) -> io::Result<()> {
+    let draft = dir.join("log.new");
+    let mut file = File::create(&draft)?;
+    writeln!(file, "{} {end}", wal.history()).and_then(|()| file.sync_all())?;
+    fs::rename(draft, dir.join(NAME))?;
+    // The tree does not make its own directory's name durable either.
+    #[cfg(unix)]
+    dir.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())?;
+    Ok(())
+}
+
+/// Records that, and lets the log go of it.
+pub fn checkpoint(dir: &Path, wal: &Wal, end: Lsn) -> io::Result<()> {
+    record(dir, wal, end)?;
+    Ok(wal.checkpoint_with(end, IN_TABLES)?)
+}
