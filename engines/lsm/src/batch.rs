@@ -44,6 +44,7 @@ impl Batch {
             (Ok(key_len @ 1..), Ok(value_len)) => {
                 let parts =
                     [&[kind][..], &key_len.to_le_bytes(), &value_len.to_le_bytes(), key, value];
+                self.record.reserve(parts.iter().map(|part| part.len()).sum());
                 parts.into_iter().for_each(|part| self.record.extend_from_slice(part));
             }
             (_, Err(_)) => self.refusal = Some("a batch holds 1 GiB at most".into()),

@@ -243,6 +243,8 @@ impl<'a> Run<'a> {
                 };
                 let cut = wal.truncate(entry.batch_end);
                 self.oracle.model.cut(entry.batch_end);
+                // It ends in an open.
+                self.oracle.is_doubtful |= cut.is_err();
                 cut.map(|wal| {
                     self.oracle.model.records.split_off(&entry.batch_end);
                     self.oracle.model.history = Some(wal.history());
