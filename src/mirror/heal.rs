@@ -157,7 +157,7 @@ impl Healer {
         };
         let mut weaver =
             Weaver::new([source(&a)?, source(&b)?], (view.control.epoch, view.finished), &permit);
-        weaver.writes_direct = view.io != DirectIo::Never;
+        weaver.cached_end = view.cached_end;
         let outcome = catching_panic(|| work(&mut weaver, &view));
         if self.served.keep(lsn).is_none() {
             return Ok(None);

@@ -32,8 +32,10 @@ pub struct View {
     pub written: Lsn,
     /// No write of the log's touches a byte below this any more.
     pub finished: Lsn,
-    /// As the log reads. A direct write could leave it with stale pages.
+    /// As the log reads.
     pub io: DirectIo,
+    /// Below this it may also read through the page cache.
+    pub cached_end: Lsn,
 }
 
 /// Nothing while the log is being opened, and a later one after a truncation.
@@ -63,15 +65,25 @@ impl Served {
     /// `None` once the log has failed or closed. One that is closing still reads, and may meet damage.
     pub fn view_to_heal(&self) -> Option<View> {
         match self.log()? {
-            Log::Resting { control, end } => {
-                Some(View { control, written: end, finished: Lsn::LIMIT, io: DirectIo::Auto })
-            }
+            Log::Resting { control, end } => Some(View {
+                control,
+                written: end,
+                finished: Lsn::LIMIT,
+                io: DirectIo::Auto,
+                cached_end: Lsn::ZERO,
+            }),
             Log::Running { progress, retention, files, .. } => {
                 let (control, written) = (retention.upgrade()?.control(), progress.written());
                 is_live(&progress).then_some(())?;
                 let files = files.upgrade()?;
                 let io = if files.is_direct() { DirectIo::Auto } else { DirectIo::Never };
-                Some(View { control, written, finished: written.align_down(files.block), io })
+                Some(View {
+                    control,
+                    written,
+                    finished: written.align_down(files.block),
+                    io,
+                    cached_end: files.cacheable_end(),
+                })
             }
         }
     }

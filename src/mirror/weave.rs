@@ -28,7 +28,8 @@ pub struct Weaver<'a> {
     permit: Permit<'a>,
     /// From this block on the log may be writing, so bad bytes there are an error. Catching up mends them.
     finished: Lsn,
-    pub writes_direct: bool,
+    /// The log may read the segments below this through the page cache, which a direct write could miss.
+    pub cached_end: Lsn,
     /// Bytes that are yet to be written back, and the half in which they are sound.
     run: Option<(Range<Lsn>, Side)>,
 }
@@ -48,7 +49,7 @@ impl<'a> Weaver<'a> {
         permit: Permit<'a>,
     ) -> Weaver<'a> {
         let scanners = halves.clone().map(|half| Scanner::new(half, epoch, Lsn::ZERO));
-        Weaver { halves, scanners, permit, finished, writes_direct: true, run: None }
+        Weaver { halves, scanners, permit, finished, cached_end: Lsn::ZERO, run: None }
     }
 
     fn layout(&self) -> Layout {
@@ -260,8 +261,8 @@ impl<'a> Weaver<'a> {
         if offset >= self.layout().page_size && at >= self.finished {
             return Err(files.locate(Error::damaged_with("this half's last block is bad"), at));
         }
-        let mut handle =
-            files.open_as(number, OpenMode { direct: self.writes_direct, ..OpenMode::WRITE })?;
+        let direct = self.layout().start_of(number) >= self.cached_end;
+        let mut handle = files.open_as(number, OpenMode { direct, ..OpenMode::WRITE })?;
         files.write_at(&mut handle, [bytes], offset)?;
         files.sync(&handle, SyncKind::Data)
     }

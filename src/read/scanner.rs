@@ -146,14 +146,20 @@ impl Scanner {
         &mut self,
         mut read: impl FnMut(&mut Self) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
-        let mut is_first = true;
-        loop {
-            match read(self) {
-                Err(stop) if is_first && !matches!(stop, Stop::Flaw(OVERRUN)) && self.mend() => {}
-                outcome => return outcome,
-            }
-            is_first = false;
+        match read(self) {
+            Ok(found) => Ok(found),
+            Err(stop) => self.mend_and_retry(stop, read),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn mend_and_retry<T>(
+        &mut self,
+        stop: Stop,
+        mut read: impl FnMut(&mut Self) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        if !matches!(stop, Stop::Flaw(OVERRUN)) && self.mend() { read(self) } else { Err(stop) }
     }
 
     /// Tells whether it is worth reading here again.
@@ -174,7 +180,7 @@ impl Scanner {
     pub fn peek(&mut self, limit: Lsn) -> Result<Header, Stop> {
         self.mending(
             #[inline(always)]
-            |this| this.guess(limit),
+            move |this| this.guess(limit),
         )
     }
 
@@ -215,12 +221,13 @@ impl Scanner {
     /// Reads and checks the payload of the record just peeked at, for [`payload`](Self::payload).
     #[inline(always)]
     pub fn load(&mut self, header: &Header, limit: Lsn) -> Result<(), Stop> {
+        let header = *header;
         self.mending(
             #[inline(always)]
-            |this| {
+            move |this| {
                 let bytes = this.window.get(header.payload_start(), header.end(), limit)?;
                 let crc = crc::of(&bytes[..header.len as usize]);
-                this.pass(header, crc)
+                this.pass(&header, crc)
             },
         )
     }

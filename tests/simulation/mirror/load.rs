@@ -12,6 +12,7 @@ use testkit::support::batch_of;
 use super::troubles::HALVES;
 use crate::setup::{Setup, Shape};
 
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Log {
     Records(Wal),
     Streams(Streams),

@@ -286,8 +286,10 @@ impl<'a> Run<'a> {
         let replaced = out.filter(|_| self.rng.u8(..3) == 0);
         let mut scrubbed = replaced.is_none().then(|| log.scrub());
         if let Some(side) = log.halves().iter().position(|half| half.cause.is_some()) {
-            // It has lost the file that shows whose it is.
+            // It has lost the file that shows whose it is, or failed just when a promotion looked for it.
             let is_lost = replaced.is_some()
+                || self.disks.state().has_failed[side]
+                    && format!("{scrubbed:?}").contains("given up")
                 || self.is_rotten[side]
                 || !self.disks.has_rank(side)
                 || self.is_frail == [false; 2];
@@ -388,8 +390,8 @@ impl<'a> Run<'a> {
 
     /// A half that its files show to be in service has all that was acknowledged.
     fn check_halves(&mut self) -> Checked {
-        for side in 0..2 {
-            let dir = Dir::on(self.disks.disk.clone(), HALVES[side]);
+        for (side, half) in HALVES.into_iter().enumerate() {
+            let dir = Dir::on(self.disks.disk.clone(), half);
             let look = || inspect::open(dir).and_then(|half| Ok((half.halves()?, half.end_lsn())));
             // It is taken at its word only if the other is there to be compared with, or it is alone.
             let Ok((halves, end)) = self.disks.calmly(look) else { continue };

@@ -87,7 +87,9 @@ impl Disks {
     }
 
     pub fn note(&self, line: impl FnOnce() -> String) {
-        self.state().trace.as_mut().map(|trace| trace.push(line()));
+        if let Some(trace) = &mut self.state().trace {
+            trace.push(line());
+        }
     }
 
     fn on_call(&self, call: &Call<'_>) -> Option<Fault> {
