@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pagewal::{HalfState, Options};
+use pagewal::Options;
 
 use super::*;
 
@@ -65,7 +65,7 @@ fn promote_asks_a_running_writer() {
     fs::rename(&b, root.path().join("gone")).unwrap();
     eventually("the log goes on alone", || {
         wal.commit(b"more").unwrap();
-        wal.halves()[1].state == HalfState::OutOfService
+        wal.halves()[1].state == pagewal::HalfState::OutOfService
     });
     wal.commit(b"alone").unwrap();
     let (gone, copy) = (root.path().join("gone"), root.path().join("copy"));

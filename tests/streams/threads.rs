@@ -62,6 +62,7 @@ fn replicate(streams: &Streams, id: u64, is_over: &AtomicBool) -> Vec<(u64, Vec<
             Ok(Followed::Cut(from)) => copy.retain(|&(index, _)| index < from),
             Ok(Followed::CaughtUp) if was_over => return copy,
             Ok(Followed::CaughtUp) => _ = follower.wait(Duration::from_millis(5)).unwrap(),
+            Ok(other) => panic!("{other:?}"),
             Err(error) => {
                 assert_eq!(error.kind(), ErrorKind::Trimmed, "{error}");
                 (follower, copy) = (start(), Vec::new());
