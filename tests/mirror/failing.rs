@@ -189,7 +189,8 @@ fn a_full_half_refuses_appends_and_stays_in_service() {
 fn a_disk_is_replaced_under_a_running_log() {
     type Loss = fn(&Path);
     let losses: [Loss; 2] = [
-        |dir| fs::remove_dir_all(dir).unwrap(),
+        // The log may be making a file there.
+        |dir| eventually("it is deleted", || fs::remove_dir_all(dir).is_ok()),
         |dir| fs::rename(dir, dir.with_extension("old")).unwrap(),
     ];
     for (side, lose) in losses.into_iter().enumerate() {
