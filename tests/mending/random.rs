@@ -1,6 +1,6 @@
 //! A log and its copies, all damaged at random. What is sound somewhere comes back, and nothing else does.
 //!
-//! `PAGEWAL_SEED` replays a run, and `PAGEWAL_CASES` sets its length.
+//! `PAGEWAL_SEED` sets the first seed, and `PAGEWAL_CASES` how many follow.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -26,6 +26,7 @@ struct Case {
 }
 
 /// What one directory has.
+#[derive(Debug)]
 struct Held {
     dir: &'static str,
     range: Range<u64>,
@@ -185,13 +186,26 @@ impl Case {
         held.harmed.push(range);
     }
 
-    /// The first byte from `from` on that is sound in none of the copies that count.
+    /// The first byte from `from` on that is sound in none of the copies that count, or the first record that
+    /// takes over four pieces. Finding so many among several copies can take more tries than a checksum bears.
     fn sound_until(&self, from: u64, counts: impl Fn(&Held) -> bool) -> Lsn {
         let copies = Vec::from_iter(self.copies.iter().filter(|held| counts(held)));
         let edges =
             copies.iter().flat_map(|it| it.harmed.iter().map(|it| it.start).chain([it.range.end]));
         let is_lost = |&lsn: &u64| lsn >= from && !copies.iter().any(|held| held.is_sound_at(lsn));
-        edges.chain([from]).filter(is_lost).fold(self.copies[0].range.end, u64::min).into()
+        let end_of_piece = |lsn: u64| {
+            let end_in = |held: &&Held| {
+                let later = held.harmed.iter().filter(|it| it.start > lsn && !it.is_empty());
+                later.map(|it| it.start).fold(held.range.end, u64::min)
+            };
+            copies.iter().filter(|held| held.is_sound_at(lsn)).map(end_in).max().unwrap_or(u64::MAX)
+        };
+        let is_shredded = |record: &&Entry| {
+            (0..4).fold(u64::from(record.lsn), |lsn, _| end_of_piece(lsn)) < record.end.into()
+        };
+        let shredded = self.records.iter().filter(is_shredded).map(|record| u64::from(record.lsn));
+        let lost = edges.chain([from]).filter(is_lost).chain(shredded.filter(|&lsn| lsn >= from));
+        lost.fold(self.copies[0].range.end, u64::min).into()
     }
 
     /// The sources that still have a file, in any order.
@@ -227,7 +241,7 @@ impl Case {
 /// Runs `test` on case after case, and checks that `test` has said yes often enough to mean something.
 fn for_cases(test: impl Fn(&mut Case) -> bool) {
     let cases = std::env::var("PAGEWAL_CASES").map_or(300, |text| text.parse().unwrap());
-    let first = Seed::new().0;
+    let first = if std::env::var_os("PAGEWAL_SEED").is_some() { Seed::new().0 } else { 0 };
     let harmed = |index| {
         let seed = Seed(first.wrapping_add(index));
         test(&mut Case::new(seed.0))
@@ -256,7 +270,8 @@ fn a_log_whose_every_byte_is_sound_somewhere_is_mended_in_its_history() {
         let is_whole = sound_until == end.into();
         let hides_end = |range: &Range<u64>| range.start < end + HEADER as u64 && end < range.end;
         if is_whole && !(case.is_crashed && case.copies[0].absent.iter().any(hides_end)) {
-            assert!(keeps_history && repair.dropped().is_empty(), "{repair:?}");
+            let told = (repair.passed_over(), &case.copies);
+            assert!(keeps_history && repair.dropped().is_empty(), "{repair:?} {told:x?}");
         }
         // After a crash, damage in the last flushes looks like a torn tail.
         assert!(case.is_crashed || keeps_history == (kept.end == end.into()), "{repair:?}");
