@@ -2,7 +2,8 @@
 //!
 //! - [`tap`] is the one file system that wraps another. [`spy`] and [`gate`] build on it.
 //! - The oracle says what a log owes. [`model`] is for a test that makes every call itself, and
-//!   [`ledger`] for one that only hears from a writer in another process. [`streams`] is that of streams.
+//!   [`ledger`] for one that only hears from a writer in another process. [`streams`] is that of streams,
+//!   and [`writers`] that of the engines.
 //! - [`support`], [`keys`] and [`fixtures`] have directories, payloads, checks, keys and logs with known content.
 
 pub mod fixtures;
@@ -14,3 +15,4 @@ pub mod spy;
 pub mod streams;
 pub mod support;
 pub mod tap;
+pub mod writers;

@@ -1,12 +1,11 @@
 //! A real process is killed while it opens, writes, uploads to local files and collects.
 
 use std::env;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use slatedb::object_store::local::LocalFileSystem;
 use testkit::support::Seed;
+use testkit::writers::{acknowledge, kill_writers};
 
 use super::*;
 use crate::model::{WRITERS, Writer};
@@ -18,13 +17,12 @@ async fn open(root: &Path) -> Db {
     open_small(busy(root.join("log"), Options::new()), &store).await
 }
 
-/// Printing fails once the parent is gone, which ends this.
 async fn write_for_ever(root: &Path, seed: u64) {
     let db = &open(root).await;
     let write = async |writer: Writer| {
         for number in writer.check(db).await + 1.. {
             writer.write(db, number).await.unwrap().await_durable().await.unwrap();
-            println!("\nwrote {} {number}", writer.id);
+            acknowledge(writer.id, number);
         }
     };
     futures::future::join_all((0..WRITERS).map(|id| write(Writer { seed, id }))).await;
@@ -39,22 +37,9 @@ async fn a_kill_leaves_whole_writes_and_all_that_were_durable() {
     let (root, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed.0));
     let mut owed = [0; WRITERS as usize];
     for kill in 0..30 {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args([NAME, "--exact", "--nocapture"]).stdout(Stdio::piped());
-        command.env("CHILD_DIR", root.path()).env("PAGEWAL_SEED", seed.0.to_string());
-        let mut child = command.spawn().unwrap();
-        let mut written = BufReader::new(child.stdout.take().unwrap()).lines().filter_map(|line| {
-            let line = line.unwrap();
-            let (id, number) = line.strip_prefix("wrote ")?.split_once(' ')?;
-            Some((id.parse::<usize>().ok()?, number.parse::<u64>().ok()?))
-        });
         let wanted = if kill % 4 == 0 { 0 } else { rng.usize(..300) };
-        let heard = written.by_ref().take(wanted).map(|(id, number)| owed[id] = number).count();
-        assert_eq!(heard, wanted, "the writer has stopped");
-        std::thread::sleep(Duration::from_micros(rng.u64(..30_000)));
-        child.kill().unwrap();
-        child.wait().unwrap();
-        written.for_each(|(id, number)| owed[id] = number.max(owed[id]));
+        let pause = Duration::from_micros(rng.u64(..30_000));
+        kill_writers((NAME, root.path(), seed.0), wanted, pause, &mut owed);
 
         let db = open(root.path()).await;
         for (id, owed) in (0..).zip(&mut owed) {
