@@ -159,7 +159,8 @@ pub fn prune(archive: impl Into<Dir>, before: Lsn) -> Result<Prune> {
 ///
 /// The log then opens without a mirror, or with one whose directory is empty, which is filled. The old
 /// partner is overwritten if it comes back, unless it may hold records that this half lacks. The log gets a
-/// new history, unless it had gone on alone, since records may be lost with the other half.
+/// new history, unless it had gone on alone, since records may be lost with the other half. Backups and archives
+/// of the old history then no longer mend it, so [`verify`](crate::inspect::verify) and [`repair`] it first.
 ///
 /// # Errors
 /// - [`InvalidOptions`] if the log has never been a half, and [`NotFound`] if there is none.

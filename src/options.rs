@@ -271,7 +271,8 @@ impl Options {
     /// [`offline::promote`](crate::offline::promote) does. Off by default.
     ///
     /// Set it for one open, and never always: a disk that is only not mounted yet may have records that the
-    /// other lacks. Without [`mirror`](Self::mirror), the log gives up its mirror.
+    /// other lacks. Verify the half first, since older copies may no longer mend it afterwards. Without
+    /// [`mirror`](Self::mirror), the log gives up its mirror.
     pub fn promote(mut self, promote: bool) -> Options {
         self.settings.promote = promote;
         self

@@ -120,7 +120,7 @@ impl Keyring {
 
     pub fn lacking<'a>(ids: impl IntoIterator<Item = &'a u32>) -> Error {
         let ids = Vec::from_iter(ids.into_iter().map(u32::to_string)).join(" and key ");
-        let lacking = wrong_key(format!("the log is encrypted, and needs key {ids}; pass that"));
+        let lacking = wrong_key(format!("the log is encrypted, and needs key {ids}"));
         check_built_in(Required::ENCRYPTION).err().unwrap_or(lacking)
     }
 

@@ -64,7 +64,7 @@ impl Sources {
             Some((own, other)) => {
                 let message = format!(
                     "the source does not count: it has the history {other}, and the log has {own}; \
-                     one of them has been truncated, repaired or restored since the copy was made"
+                     one of them has been truncated, repaired, restored or promoted since the copy was made"
                 );
                 self.left_out.push(Error::new(ErrorKind::Diverged, message).in_file(copy.path()));
                 let earlier = self.newest_left_out.take();

@@ -50,7 +50,8 @@ impl Found {
             Found::Empty => Error::new(ErrorKind::NotFound, "a half of the mirror is missing or empty"),
             Found::Half(..) => return behind(dir),
             Found::Plain(_) => {
-                let message = "this directory holds a log that is no half of the mirror; empty it, or name another";
+                let message = "this directory holds a log that is no half of the mirror; it is the newer one if a \
+                               repair has rebuilt its control file; move away the one that you do not want";
                 Error::new(ErrorKind::AlreadyExists, message)
             }
         }

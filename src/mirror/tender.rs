@@ -191,7 +191,7 @@ impl Tender {
                 return Err(found.absence(&dir).with_advice(&advice));
             }
             Found::Unusable(error) if error.kind() == ErrorKind::Damaged => {
-                return Err(error.with_advice("empty this half, and promote the other"));
+                return Err(error.with_advice("move this half away, and promote the other"));
             }
             found => return Err(found.absence(&dir)),
         };

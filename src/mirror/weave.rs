@@ -152,7 +152,7 @@ impl<'a> Weaver<'a> {
         let [a, b] = self.halves.each_ref().map(|half| &half.files.dir.path);
         Error::damaged_with(format_args!(
             "the halves {a:?} and {b:?} hold different records; promote the one that is right, and \
-             empty the other"
+             move the other away"
         ))
         .at(at)
     }

@@ -104,6 +104,9 @@ pub enum Command {
         /// How many seconds to wait for that writer
         #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, requires = "live")]
         timeout: Duration,
+        /// Promote a damaged half too, although its backups and archives may then no longer mend it
+        #[arg(long, conflicts_with = "live")]
+        despite_damage: bool,
         /// Go ahead
         #[arg(long)]
         yes: bool,

@@ -61,8 +61,8 @@ fn run(command: Command, report: &mut Report) -> Outcome {
             change::remove_slot(&log.dir, &name, (live.then_some(timeout), yes), report)
         }
         Command::Scrub { dir, mirror } => mirror::scrub(&dir, &mirror, report),
-        Command::Promote { log, live, timeout, yes } => {
-            mirror::promote(&log.dir, (live.then_some(timeout), yes), report)
+        Command::Promote { log, live, timeout, despite_damage, yes } => {
+            mirror::promote(&log.dir, (live.then_some(timeout), yes), despite_damage, report)
         }
         Command::Archive { dir, archive, follow } => archive::copy(&dir, &archive, follow, report),
         Command::Prune(prune) => archive::prune(&prune, report),

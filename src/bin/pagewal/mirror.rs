@@ -41,21 +41,24 @@ pub fn refuse_stale(log: &Inspection) -> Outcome {
 pub fn scrub(dir: &Path, mirror: &Path, report: &mut Report) -> Outcome {
     check_owner(dir).and_then(|()| check_owner(mirror))?;
     let scrubbed = offline::scrub(dir, mirror).inspect_err(|error| {
-        if error.kind() == ErrorKind::Locked {
-            report.labelled("hint", "a running engine scrubs its mirror with `Wal::scrub`");
-        }
+        let hint = match error.kind() {
+            ErrorKind::Locked => "a running engine scrubs its mirror with `Wal::scrub`",
+            ErrorKind::Damaged => {
+                "repair the half that is named --from the other, and from any backup"
+            }
+            _ => return,
+        };
+        report.labelled("hint", hint);
     })?;
     report.bytes("checked", scrubbed.checked_bytes);
     report.bytes("mended", scrubbed.mended_bytes);
     Ok(())
 }
 
-/// With `live`, it asks the writer, and waits so long.
-pub fn promote(dir: &Path, (live, yes): (Option<Duration>, bool), report: &mut Report) -> Outcome {
-    let log = inspect_to_change(dir)?;
+fn show_promotion(log: &Inspection, report: &mut Report) -> Outcome {
     report.text("end_lsn", log.end_lsn());
     // A half that has lost its file `mirror` is one that needs promoting.
-    let halves = match show_halves(&log, report) {
+    let halves = match show_halves(log, report) {
         Err(failure) if failure.is(ErrorKind::Damaged) => Vec::new(),
         halves => halves?,
     };
@@ -69,23 +72,54 @@ pub fn promote(dir: &Path, (live, yes): (Option<Duration>, bool), report: &mut R
         report.labelled("warning", "this half lacks records that the other has; promote that one");
     }
     report.value("is_stale", is_stale);
+    Ok(())
+}
+
+/// With `live`, it asks the writer, and waits so long. That keeps the history. Without, the log may get a new
+/// one, in which no earlier copy counts as a source, so the records are verified first.
+pub fn promote(
+    dir: &Path,
+    (live, yes): (Option<Duration>, bool),
+    despite_damage: bool,
+    report: &mut Report,
+) -> Outcome {
     report.value("applied", false);
-    confirm(yes, "give up the other half for good", report)?;
-    let history = log.history();
-    match live {
-        Some(timeout) => ask_writer(&log, timeout, |wait| offline::ask_to_promote(dir, wait))?,
-        None => {
-            drop(log);
-            offline::promote(dir).inspect_err(|error| {
-                if error.kind() == ErrorKind::Locked {
-                    report.labelled("hint", "--live asks a running writer to do it");
-                }
-            })?;
+    let log = inspect_to_change(dir).and_then(|log| {
+        show_promotion(&log, report)?;
+        if live.is_none() && !despite_damage {
+            log.verify(|_, _| {})?;
         }
+        Ok(log)
+    });
+    let log = match log {
+        Err(failure) if failure.is(ErrorKind::Damaged) && despite_damage => {
+            check_owner(dir).map(|()| None)?
+        }
+        Err(failure) if failure.is(ErrorKind::Damaged) => {
+            let hint = "first repair it --from its backups and archives, which may not count after a \
+                        promotion; if no copy mends it, add --despite-damage";
+            report.labelled("hint", hint);
+            return Err(failure);
+        }
+        log => Some(log?),
+    };
+    confirm(yes, "give up the other half for good", report)?;
+    let history = log.as_ref().map(Inspection::history);
+    match log.zip(live) {
+        Some((log, timeout)) => {
+            ask_writer(&log, timeout, |wait| offline::ask_to_promote(dir, wait))?
+        }
+        None => offline::promote(dir).inspect_err(|error| {
+            if error.kind() == ErrorKind::Locked {
+                report.labelled("hint", "--live asks a running writer to do it");
+            }
+        })?,
     }
     report.field("applied", true, "yes");
-    let now = inspect::open(dir)?.history();
-    if now != history {
+    if let Some(before) = history
+        && let now = inspect::open(dir)?.history()
+        && now != before
+    {
         report.text("new_history", now);
     }
     Ok(())
