@@ -1,15 +1,14 @@
-//! The one log that all groups share, and the task that tells each when its appends are durable.
+//! The one log that all groups share, and the thread that tells each when its appends are durable.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::{fmt, io};
+use std::sync::{Arc, mpsc};
+use std::{fmt, io, thread};
 
 use openraft::RaftTypeConfig;
 use pagewal::streams::{Change, Streams};
-use pagewal::{Flush, Lsn, Options};
+use pagewal::{Lsn, Options};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 
 use crate::{LogStore, unblock};
 
@@ -24,8 +23,8 @@ pub struct Groups(Arc<Shared>);
 
 struct Shared {
     streams: Arc<Streams>,
-    /// To the task that runs the callbacks, in order.
-    flushes: mpsc::UnboundedSender<(Flush, Callback)>,
+    /// To the thread that runs [`answer`].
+    flushes: mpsc::Sender<(Lsn, Callback)>,
     claimed: Mutex<HashSet<u64>>,
 }
 
@@ -40,7 +39,7 @@ impl Groups {
     ///
     /// # Errors
     /// - [`InvalidInput`](io::ErrorKind::InvalidInput) for a sync method that is not durable.
-    /// - Those of [`Options::open_streams`], converted.
+    /// - Those of [`Options::open_streams`], converted, and of starting a thread.
     pub async fn open(dir: impl Into<PathBuf>, options: Options) -> io::Result<Groups> {
         let dir = dir.into();
         let open = move || {
@@ -53,15 +52,8 @@ impl Groups {
             Ok(Arc::new(streams))
         };
         let streams = unblock(open).await??;
-        let (flushes, mut queue) = mpsc::unbounded_channel::<(Flush, Callback)>();
-        tokio::spawn(async move {
-            let mut waiting = Vec::new();
-            while queue.recv_many(&mut waiting, 1024).await > 0 {
-                for (flush, callback) in waiting.drain(..) {
-                    callback(flush.await.map_err(Into::into));
-                }
-            }
-        });
+        let ((flushes, queue), own) = (mpsc::channel(), streams.clone());
+        thread::Builder::new().name("pagewal-groups".into()).spawn(move || answer(&own, &queue))?;
         Ok(Groups(Arc::new(Shared { streams, flushes, claimed: Mutex::default() })))
     }
 
@@ -106,8 +98,20 @@ impl Groups {
     }
 
     pub(crate) fn when_durable(&self, lsn: Lsn, callback: Callback) -> io::Result<()> {
-        let sent = self.0.flushes.send((self.streams().flush_async(lsn), callback));
-        sent.map_err(|_| io::Error::other("the runtime that opened the log has stopped"))
+        let sent = self.0.flushes.send((lsn, callback));
+        sent.map_err(|_| io::Error::other("the callback of an earlier append has panicked"))
+    }
+}
+
+/// Flushes for all that wait, and runs their callbacks in order. A task could do that with `flush_async`, but
+/// it would share its executor with the appends, and be woken by way of two more threads.
+fn answer(streams: &Streams, queue: &mpsc::Receiver<(Lsn, Callback)>) {
+    let mut waiting = Vec::new();
+    for first in queue {
+        waiting.extend([first].into_iter().chain(queue.try_iter()));
+        let last = waiting.iter().fold(Lsn::ZERO, |last, (lsn, _)| last.max(*lsn));
+        let flushed = streams.flush(last);
+        waiting.drain(..).for_each(|(_, callback)| callback(flushed.clone().map_err(Into::into)));
     }
 }
 
