@@ -66,14 +66,14 @@ impl Engine {
                 format!("the store needs a durable sync method, not {}", mode.sync_method);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        pairing::check(&tables, &wal)?;
+        let held = pairing::check(&tables, &wal)?;
         // The tree numbers its own versions with these. They stay below any LSN, so reads get the newest.
         let tree = Config::new(&tables, Default::default(), Default::default()).open();
         let (tree, end) = (tree.map_err(from_tree)?, u64::from(wal.end_lsn()));
         if tree.get_highest_persisted_seqno() >= Some(end) {
-            return Err(invalid(format!("the log in {dir:?} is older than its tree")));
+            return Err(invalid(format!("the tree in {tables:?} is newer than its log")));
         }
-        pairing::record(&tables, &wal, wal.last_checkpoint().lsn)?;
+        pairing::record(&tables, &wal, held)?;
         let (writing, reading, flushing, owes_flush) = Default::default();
         let engine =
             Engine { wal, tree, writing, visible: end.into(), reading, flushing, owes_flush };

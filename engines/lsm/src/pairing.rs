@@ -10,25 +10,34 @@ const NAME: &str = "log";
 /// The note of a checkpoint, which says that the log no longer has everything.
 const IN_TABLES: &[u8] = b"in tables";
 
-/// Fails unless the tree in `dir`, which may not exist yet, has all that `wal` has let go of.
-pub fn check(dir: &Path, wal: &Wal) -> io::Result<()> {
+/// Fails unless the tree in `dir`, which may not exist yet, has all that `wal` has let go of, and nothing that
+/// `wal` has not got to. Gives how much of the log it has.
+pub fn check(dir: &Path, wal: &Wal) -> io::Result<Lsn> {
     let checkpoint = wal.last_checkpoint();
-    let needed = if checkpoint.note == IN_TABLES { checkpoint.lsn } else { Lsn::ZERO };
     let text = match fs::read_to_string(dir.join(NAME)) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         text => Some(text?),
     };
     let held = text.as_ref().map(|text| text.trim().split_once(' ').unwrap_or_default());
-    let problem = match held.map(|(history, end)| (history, end.parse::<Lsn>())) {
-        _ if needed > Lsn::ZERO && !dir.join("current").try_exists()? => {
-            "is gone, and the log lacks its keys"
+    // A rebuilt control file has no note, so only a log without records is taken to be new.
+    let is_used = !checkpoint.note.is_empty() || wal.replay()?.next_record()?.is_some();
+    let problem = match held
+        .map(|(history, end)| (history == wal.history().to_string(), end.parse()))
+    {
+        _ if is_used && !dir.join("current").try_exists()? => {
+            "is gone, and the log may lack its keys"
         }
-        Some((history, _)) if history != wal.history().to_string() => {
-            "belongs to another log; if that was repaired or restored, delete the tree's file `log` to accept it"
+        None => return Ok(checkpoint.lsn),
+        Some((_, Err(_))) => "has a damaged file `log`",
+        Some((_, Ok(end))) if end > wal.end_lsn() => {
+            "is newer than its log, or belongs to another log"
         }
-        Some((_, end)) if end.as_ref().is_ok_and(|&end| end >= needed) => return Ok(()),
-        Some(_) => "is older than its log, which lacks the keys between",
-        None => return Ok(()),
+        Some((true, Ok(end))) if end >= checkpoint.lsn => return Ok(end),
+        Some((false, Ok(end))) if end >= checkpoint.lsn => {
+            "belongs to another log; if that was repaired, restored or promoted, delete the tree's file `log` to accept it"
+        }
+        Some((true, _)) => "is older than its log, which lacks the keys between",
+        Some((false, _)) => "is older than its log, or belongs to another log",
     };
     Err(io::Error::new(ErrorKind::InvalidData, format!("the tree in {dir:?} {problem}")))
 }

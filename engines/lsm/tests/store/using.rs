@@ -64,7 +64,7 @@ fn a_store_that_is_open_or_lacks_its_log_or_its_tree_is_refused() {
     assert_eq!(Store::open(&dir).unwrap().get("a").unwrap().unwrap(), b"1");
     fs::remove_dir_all(dir.path().join("log")).unwrap();
     fs::rename(aside.path().join("older"), dir.path().join("log")).unwrap();
-    assert!(refusal().contains("older than its tree"));
+    assert!(refusal().contains("newer than its log"));
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -110,8 +110,10 @@ fn a_log_that_is_smaller_than_the_memtable_is_emptied_when_it_fills() {
 #[test]
 fn a_log_of_something_else_is_refused() {
     let dir = tempfile::tempdir().unwrap();
-    pagewal::Wal::open(dir.path().join("log")).unwrap().commit(b"put a 1").unwrap();
+    Store::open(&dir).unwrap().wal().commit(b"put a 1").unwrap();
     assert!(Store::open(&dir).unwrap_err().to_string().contains("is no batch"));
+    fs::remove_dir_all(dir.path().join("tree")).unwrap();
+    assert!(Store::open(&dir).unwrap_err().to_string().contains("is gone"));
 }
 
 #[cfg(unix)]
@@ -127,4 +129,52 @@ fn writers_hear_of_tables_that_cannot_be_written_and_go_on_once_they_can() {
     write(refused).unwrap();
     drop(store);
     assert_eq!(Store::open(&dir).unwrap().iter().count() as u32, refused + 1);
+}
+
+#[test]
+fn a_log_in_a_new_history_is_accepted_only_with_a_tree_that_fits() {
+    let root = tempfile::tempdir().unwrap();
+    let [ours, older, newer] = ["ours", "older", "newer"].map(|name| root.path().join(name));
+    let (log, tree) = (ours.join("log"), ours.join("tree"));
+    let options = Options::new().log(pagewal::Options::new().segment_size(64 << 10));
+    for (keys, copied) in [(0..50u8, &older), (50..100, &newer)] {
+        let store = options.open(&ours).unwrap();
+        for key in keys {
+            store.write(Batch::new().insert([key], [0; 10_000]), Disk).unwrap();
+            store.flush().unwrap();
+        }
+        drop(store);
+        copy(&tree, copied);
+    }
+    // That loses the checkpoint's note too.
+    fs::remove_file(log.join("control")).unwrap();
+    pagewal::offline::rebuild_control(&log).unwrap().apply().unwrap();
+    let refusal = || options.open(&ours).unwrap_err().to_string();
+
+    fs::remove_dir_all(&tree).unwrap();
+    assert!(refusal().contains("is gone"), "{}", refusal());
+    copy(&older, &tree);
+    assert!(refusal().contains("older than") && !refusal().contains("delete"), "{}", refusal());
+    fs::remove_dir_all(&tree).unwrap();
+    copy(&newer, &tree);
+    assert!(refusal().contains("delete the tree's file `log`"), "{}", refusal());
+    fs::remove_file(tree.join("log")).unwrap();
+    assert_eq!(options.open(&ours).unwrap().iter().count(), 100);
+}
+
+#[test]
+fn an_older_log_is_refused_even_if_the_tables_have_merged_its_keys_away() {
+    let root = tempfile::tempdir().unwrap();
+    let [ours, older] = ["ours", "older"].map(|name| root.path().join(name));
+    let options = Options::new().log(pagewal::Options::new().segment_size(64 << 10));
+    options.open(&ours).unwrap().write(Batch::new().insert("a", "1"), Disk).unwrap();
+    copy(&ours, &older);
+    for _ in 0..12 {
+        let store = options.open(&ours).unwrap();
+        store.write(Batch::new().remove("a"), Disk).and_then(|()| store.flush()).unwrap();
+        drop(store);
+        fs::remove_dir_all(older.join("tree")).unwrap();
+        copy(&ours.join("tree"), &older.join("tree"));
+        assert!(options.open(&older).unwrap_err().to_string().contains("newer than its log"));
+    }
 }
