@@ -15,9 +15,10 @@ use slatedb::wal::{
 use crate::writer::Writer;
 use crate::{bad_data, for_slatedb, row, unblock};
 
-/// The notes of checkpoints: that a database has taken the log, and that it no longer has everything.
-const OWNED: &[u8] = b"owned";
-const IN_TABLES: &[u8] = b"in tables";
+/// How the notes of checkpoints start: that a database has taken the log, and that it no longer has everything.
+/// The rest is the history by which the database knows the log.
+const OWNED: &str = "owned ";
+const IN_TABLES: &str = "in tables ";
 
 #[derive(Clone)]
 pub struct Log(pub Arc<Wal>);
@@ -29,25 +30,39 @@ impl Log {
         checkpoint.note.is_empty() && checkpoint.lsn == self.0.end_lsn()
     }
 
+    /// Whether it had `history` when a database last opened it, whatever it has now.
+    pub fn was_known_by(&self, history: &str) -> bool {
+        let note = self.0.last_checkpoint().note;
+        [OWNED, IN_TABLES].iter().any(|start| note == format!("{start}{history}").as_bytes())
+    }
+
     /// Keeps it from being new to any other database.
     pub async fn mark_owned(&self) -> pagewal::Result<()> {
-        if self.is_new() {
-            self.0.checkpoint_with_async(self.0.end_lsn(), OWNED).await
-        } else {
-            Ok(())
+        if self.was_known_by(&self.0.history().to_string()) {
+            return Ok(());
         }
+        let start = if self.has_let_go() { IN_TABLES } else { OWNED };
+        self.checkpoint(self.0.last_checkpoint().lsn, start).await
+    }
+
+    fn has_let_go(&self) -> bool {
+        self.0.last_checkpoint().note.starts_with(IN_TABLES.as_bytes())
+    }
+
+    async fn checkpoint(&self, lsn: Lsn, start: &str) -> pagewal::Result<()> {
+        self.0.checkpoint_with_async(lsn, format!("{start}{}", self.0.history()).as_bytes()).await
     }
 
     /// Where the writes start that the tables lack, or why the log and the manifest do not fit.
     pub fn start_of_replay(&self, manifest: &VersionedManifest) -> Result<Lsn, String> {
-        let (checkpoint, end) = (self.0.last_checkpoint(), self.0.end_lsn());
-        let (in_tables, start) = (Lsn::from(manifest.replay_after_wal_id()), checkpoint.lsn);
+        let (start, end) = (self.0.last_checkpoint().lsn, self.0.end_lsn());
+        let in_tables = Lsn::from(manifest.replay_after_wal_id());
         let seen = Lsn::from(manifest.next_wal_sst_id().saturating_sub(1)).max(in_tables);
         if seen > end {
             Err(format!(
                 "the log ends at {end}, and the manifest has seen {seen}; it is an older copy"
             ))
-        } else if in_tables < start && checkpoint.note == IN_TABLES {
+        } else if in_tables < start && self.has_let_go() {
             Err(format!(
                 "the tables end at {in_tables}, and the log starts at {start}; the object store has lost writes"
             ))
@@ -108,9 +123,7 @@ impl WalGc for Log {
             _ => None,
         });
         match starts.min().filter(|&start| !dry_run && start > self.0.last_checkpoint().lsn) {
-            Some(start) => {
-                self.0.checkpoint_with_async(start, IN_TABLES).await.map_err(for_slatedb)
-            }
+            Some(start) => self.checkpoint(start, IN_TABLES).await.map_err(for_slatedb),
             None => Ok(()),
         }
     }

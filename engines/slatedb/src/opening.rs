@@ -1,8 +1,7 @@
 //! Opening a database's log, and making sure that it is that database's.
 //!
 //! The object `pagewal` beside the manifest names the log: its history, and the last file that SlateDB's own log
-//! had by then. It is checked
-//! before SlateDB sees anything, since opening a database fences its running writer.
+//! had by then. It is checked before SlateDB sees anything, since opening a database fences its running writer.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -66,6 +65,9 @@ impl LocalLog {
 
     /// Lets a new log replace the database's last one. **Writes that only that one holds are lost.** After
     /// a clean `Db::close` there are none. Its writer must have stopped. Off by default.
+    ///
+    /// The database's own log takes it too, once a promotion, a repair or a restore has changed its history. The
+    /// writes that it still has are then kept.
     #[must_use]
     pub fn take_over(self, takes_over: bool) -> LocalLog {
         LocalLog { takes_over, ..self }
@@ -144,14 +146,20 @@ impl Found {
     /// Whether `log` is the database's already, or else why it may not become that.
     fn is_owned_by(&self, log: &Log, may_begin: bool) -> Result<bool, String> {
         let history = log.0.history().to_string();
-        let cause = match self.owner.as_ref().filter(|owner| owner.history == history) {
+        let is_known =
+            |owner: &&Owner| owner.history == history || log.was_known_by(&owner.history);
+        let cause = match self.owner.as_ref().filter(is_known) {
             _ if !log.0.io_mode().guarantee.is_durable() => "its sync method is not durable",
             Some(owner) if self.last_own_file > owner.last_own_file => {
                 "the database has since been opened with SlateDB's own log; use `take_over` with a new directory"
             }
-            Some(_) => {
-                let start = self.manifest.as_ref().map(|manifest| log.start_of_replay(manifest));
-                return start.transpose().map(|_| true);
+            Some(owner) => {
+                self.manifest.as_ref().map(|manifest| log.start_of_replay(manifest)).transpose()?;
+                if owner.history == history || may_begin {
+                    return Ok(owner.history == history);
+                }
+                "it has been promoted, repaired or restored, and may lack the latest writes; use `take_over` \
+                 with this directory, which keeps those that it has"
             }
             None if !may_begin => NOT_ITS_LOG,
             None if log.is_new() && log.0.end_lsn() >= self.next_id().into() => return Ok(false),

@@ -53,7 +53,7 @@ async fn a_power_cut_leaves_whole_writes_and_all_that_were_durable() {
             disk.restart();
         }
         let log = pagewal::inspect::open(Dir::on(disk, "log")).unwrap();
-        collected += u32::from(log.last_checkpoint().note == b"in tables");
+        collected += u32::from(log.last_checkpoint().note.starts_with(b"in tables"));
     }
     assert!(collected > 12, "only {collected} logs were checkpointed");
 }

@@ -108,7 +108,12 @@ async fn an_older_copy_of_the_log_or_of_the_object_store_is_refused() {
     db.close().await.unwrap();
     let db = open(log(&now), &store).await.unwrap();
     let collected = async {
-        while pagewal::inspect::open(&now).unwrap().last_checkpoint().note != b"in tables" {
+        while !pagewal::inspect::open(&now)
+            .unwrap()
+            .last_checkpoint()
+            .note
+            .starts_with(b"in tables")
+        {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
@@ -134,4 +139,29 @@ async fn a_database_with_no_table_yet_keeps_its_log_to_itself_and_notices_slated
     abandon(db).await;
     abandon(Db::open("db", store.clone()).await.unwrap()).await;
     assert_refused(log, &store, "SlateDB's own log").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_promoted_half_of_a_mirror_takes_over_with_all_its_writes() {
+    let (store, root) = (in_memory(), tempfile::tempdir().unwrap());
+    let [first, second, aside] = ["first", "second", "aside"].map(|name| root.path().join(name));
+    let options = Options::new().mirror(&second).mirror_timeout(Duration::MAX);
+    let log = || LocalLog::new(&first).options(options.clone());
+    // Twice, since the log must be known again in its new history.
+    for (key, all) in [("a", "a"), ("b", "ab")] {
+        let db = open(log(), &store).await.unwrap();
+        put(&db, key).await;
+        abandon(db).await;
+        let _ = fs::remove_dir_all(&aside);
+        fs::rename(&first, &aside).unwrap();
+        pagewal::offline::promote(&second).unwrap();
+
+        assert_refused(log(), &store, "`take_over` with this directory").await;
+        assert_refused(log().take_over(true), &in_memory(), "used before").await;
+        let db = open(log().take_over(true), &store).await.unwrap();
+        assert_eq!(keys(&db).await, all);
+        abandon(db).await;
+        pagewal::offline::promote(&aside).unwrap();
+        assert_refused(LocalLog::new(&aside).take_over(true), &store, "used before").await;
+    }
 }
