@@ -392,15 +392,21 @@ impl<'a> Run<'a> {
     fn check_halves(&mut self) -> Checked {
         for (side, half) in HALVES.into_iter().enumerate() {
             let dir = Dir::on(self.disks.disk.clone(), half);
-            let look = || inspect::open(dir).and_then(|half| Ok((half.halves()?, half.end_lsn())));
+            let look = || {
+                let half = inspect::open(dir)?;
+                Ok::<_, Error>((half.halves()?, half.end_lsn(), half.damage().is_some()))
+            };
             // It is taken at its word only if the other is there to be compared with, or it is alone.
-            let Ok((halves, end)) = self.disks.calmly(look) else { continue };
+            let Ok((halves, end, is_damaged)) = self.disks.calmly(look) else { continue };
             let is_sure = |other: &Half| {
                 other.cause.as_ref().is_none_or(|it| it.to_string().contains("behind"))
             };
             let is_current =
                 matches!(&halves[..], [own, other] if own.cause.is_none() && is_sure(other));
-            let is_due = is_current && !self.is_rotten[side] && !self.is_over && !self.is_promoting;
+            // What rots in a survivor just before it is copied is then in both. An open refuses that.
+            let has_caught_rot = is_damaged && self.are_both_frail() && self.is_rotten[1 - side];
+            let is_sound = !self.is_rotten[side] && !has_caught_rot;
+            let is_due = is_current && is_sound && !self.is_over && !self.is_promoting;
             let durable = self.oracle.model.durable;
             ensure!(
                 11,
