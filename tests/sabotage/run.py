@@ -68,6 +68,14 @@ def simulate(tree: Path, stages: list[tuple[str, int]]) -> str | None:
         }
         patience = LEAST_PATIENCE_SECONDS + crashes // 200
         suite = "mending" if (test, crashes) in STALE_STAGES else "simulation"
+        # Apart, so that a slow build is not taken for a hang.
+        subprocess.run(
+            [*CARGO_TEST, suite, "--no-run"],
+            cwd=tree,
+            env=os.environ | settings,
+            capture_output=True,
+            check=False,
+        )
         run = subprocess.run(
             ["timeout", str(patience), *CARGO_TEST, suite, test],
             cwd=tree,
