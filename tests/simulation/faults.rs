@@ -148,6 +148,8 @@ impl Faults {
     pub fn on_call(&self, disk: &SimDisk, call: &Call<'_>) -> Option<Fault> {
         let mut state = self.state();
         if state.calm {
+            // Background work goes on meanwhile.
+            state.follow_jobs(call);
             return None;
         }
         // Taken out meanwhile, because its own calls come back here.

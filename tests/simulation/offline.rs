@@ -2,7 +2,7 @@
 //! again until it succeeds, and must then have left exactly the log that it was asked for.
 
 use pagewal::sim::Fault;
-use pagewal::vfs::Dir;
+use pagewal::vfs::{Dir, Vfs};
 use pagewal::{Lsn, offline};
 
 use crate::copies::{ARCHIVE, BACKUP};
@@ -199,6 +199,8 @@ pub fn restore(world: &mut World<'_>, strikes: &[Strike]) -> Checked<bool> {
         return Ok(false);
     }
     let (path, copy) = made.swap_remove(world.rng.u8(..made.len() as u8).into());
+    // A copy that was interrupted may show a file whose name is not durable, and was never said to be.
+    world.calmly(|world| world.disk.sync_dir(path.as_ref())).unwrap();
     let last = world.check_copy(path, &copy)?.unwrap();
     let asked = world.rng.bool().then(|| world.pick_cut(copy.stored.first(), last));
     world.tally.add(if path == ARCHIVE { "archives restored" } else { "backups restored" }, 1);

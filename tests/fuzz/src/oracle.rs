@@ -66,12 +66,13 @@ impl Trial<'_> {
         self.sample.kind.apply(options, 2)
     }
 
-    /// Forged features can ask for other keys than the sample's, for none, or for streams.
+    /// Forged features can ask for other keys than the sample's, for none, for streams or for a mirror.
     fn is_about_features(&self, error: &Error) -> bool {
         let said = error.to_string();
         error.kind() == ErrorKind::WrongKey
             || said.contains("the log is not encrypted")
             || said.contains("the log holds streams")
+            || said.contains("one half of a mirror")
             || said.contains("note fails its authentication")
     }
 
