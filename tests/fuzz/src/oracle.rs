@@ -6,7 +6,7 @@ use pagewal::sim::SimDisk;
 use pagewal::vfs::Dir;
 use pagewal::{DirectIo, Error, ErrorKind, Lsn, Options, Result, Wal, inspect, offline};
 
-use crate::image::{DIR, Image};
+use crate::image::{DIR, Image, PAGE, SEGMENT};
 use crate::sample::{self, Kind, Sample};
 
 /// Keeps a forged segment size from filling memory by way of the simulated disk.
@@ -119,7 +119,15 @@ impl Trial<'_> {
         if self.killed {
             sample::kill(disk, wal);
         } else {
-            self.unless_used_up(wal.close());
+            // An open reads no segment before the mark, but closing looks at the size of each.
+            let is_resized =
+                |path| disk.read_file(path).is_ok_and(|it| it.len() as u64 != PAGE + SEGMENT);
+            match wal.close() {
+                Err(error) if error.to_string().contains("resized") => {
+                    assert!(is_resized(error.path().unwrap()), "{error}");
+                }
+                closed => _ = self.unless_used_up(closed),
+            }
         }
         let wal = match self.options(disk).open(DIR) {
             // Recovery may meet a forged record past the end, which the first open did not read.
