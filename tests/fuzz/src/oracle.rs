@@ -46,7 +46,11 @@ impl Trial<'_> {
         };
         let is_whole = repair.damage().is_none();
         assert!(self.forged || verified.is_ok() || !is_whole, "repair missed damage: {verified:?}");
-        let Some(_) = self.unless_used_up(repair.apply()) else { return };
+        let applied = match repair.apply() {
+            Err(error) if self.forged && self.is_about_features(&error) => return,
+            applied => self.unless_used_up(applied),
+        };
+        let Some(_) = applied else { return };
         inspect::verify(dir()).expect("a repaired log verifies");
         let wal = match self.options(disk).open(DIR) {
             Err(error) if self.forged && self.is_about_features(&error) => return,
