@@ -36,7 +36,8 @@ pub struct Recovery {
 ///
 /// After a failed sync the page cache can hold bytes that the disk lacks. The tail of a padded log
 /// must not be rewritten, so the caller passes `past_cache`, and the tail is synced and then judged
-/// by direct reads. For any other log, [`settle`] rewrites the tail afterwards.
+/// by direct reads. It is dropped from the cache too, so that later reads find what was judged. For
+/// any other log, [`settle`] rewrites the tail afterwards.
 pub fn find_end(
     source: &Arc<Source>,
     control: &Control,
@@ -54,7 +55,9 @@ pub fn find_end(
     check_features(source, control, source.check_tail(control.mark, control.highest)?)?;
     let Some(blocks) = past_cache else { return judge(source, control) };
     for number in layout.segment_of(control.mark).through(control.highest) {
-        source.files.sync(&source.files.open(number, OpenMode::WRITE)?, SyncKind::Data)?;
+        let handle = source.files.open(number, OpenMode::WRITE)?;
+        source.files.sync(&handle, SyncKind::Data)?;
+        handle.file.drop_cache();
     }
     let verdict = judge(&source.past_cache(blocks)?, control)?;
     Ok(Verdict { proven: verdict.end, ..verdict })

@@ -195,6 +195,14 @@ impl File for MirroredFile {
     fn own_blocks(&self) -> io::Result<()> {
         self.change(("allocate a file", true), None, |file| file.own_blocks())
     }
+
+    fn drop_cache(&self) {
+        // It fails only on a closed mirror, and so does the next call.
+        let _ = self.call(Reach::Look, |_, _, file| {
+            file.drop_cache();
+            Ok(())
+        });
+    }
 }
 
 impl Drop for MirroredFile {

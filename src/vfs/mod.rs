@@ -133,6 +133,10 @@ pub trait File: Send + Sync {
     fn will_read(&self, offset: u64, len: u64) {
         let _ = (offset, len);
     }
+
+    /// Has the page cache let go of this file, which has just been synced. After an earlier sync that failed,
+    /// it may hold bytes that the disk lacks. By default this does nothing, and a wrapper should forward it.
+    fn drop_cache(&self) {}
 }
 
 /// Which file or directory something is. See [`Vfs::identify`].

@@ -157,6 +157,10 @@ impl File for TappedFile {
         self.file.will_read(offset, len);
     }
 
+    fn drop_cache(&self) {
+        self.file.drop_cache();
+    }
+
     fn size(&self) -> io::Result<u64> {
         (self.hook)(&self.path, Call::Size)?;
         self.file.size()

@@ -64,6 +64,33 @@ fn what_a_failed_sync_left_only_in_the_cache_is_never_built_on() {
     assert!((8..32).contains(&rescued), "both outcomes must occur: {rescued}");
 }
 
+/// A new file holds zeros, so a record of zeros is whole on the disk once its header is there.
+#[test]
+fn what_a_failed_sync_left_only_in_the_cache_never_hides_a_record_of_a_padded_log() {
+    let mut recovered = 0;
+    for seed in 0..32 {
+        let rig = Rig::seeded(seed).with(|it| it.pad_flushes(true).direct_io(DirectIo::Never));
+        let wal = rig.open();
+        append(&wal, 2 * BLOCK - 100);
+        rig.fail_nth(0, Fault::Io, is_segment_sync);
+        assert_fails(wal.flush_all(), Poisoned, &[]);
+        drop(wal);
+
+        let wal = rig.open();
+        let start = wal.end_lsn();
+        rig.fail_nth(0, Fault::Io, is_segment_write);
+        assert_fails(wal.commit(&[0; 2 * BLOCK - 24]), Poisoned, &[]);
+        drop(wal);
+
+        // Whichever open takes the record, a later one must read it.
+        let end = rig.with(|it| it.direct_io(DirectIo::Auto)).open().end_lsn();
+        let last = replayed(&rig.open()).pop().map_or(start, |entry| entry.end);
+        assert_eq!(last > start, end > start, "seed {seed}");
+        recovered += usize::from(end > start);
+    }
+    assert!(recovered >= 8, "the record must often be recovered: {recovered}");
+}
+
 #[test]
 fn a_commit_gets_past_the_drives_cache_exactly_if_its_method_says_so() {
     for &method in Method::available() {

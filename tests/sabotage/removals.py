@@ -85,13 +85,14 @@ REMOVALS = [
     Removal(
         "sync-of-a-padded-tail",
         "recovery.rs",
-        "source.files.sync(&source.files.open(number, OpenMode::WRITE)?, SyncKind::Data)?;",
+        "source.files.sync(&handle, SyncKind::Data)?; handle.file.drop_cache();",
+        "handle.file.drop_cache();",
     ),
     Removal(
         "sync-of-a-rewritten-tail",
         "recovery.rs",
-        "source.files.sync(&handle, SyncKind::Data)",
-        "Ok(())",
+        "} source.files.sync(&handle, SyncKind::Data)",
+        "} Ok(())",
     ),
     Removal(
         "sync-of-a-copied-file",

@@ -6,7 +6,7 @@ use std::io::{self, IoSlice};
 use parking_lot::Mutex;
 
 use super::system::{self, PLATFORM};
-use super::{family, own_blocks, will_read};
+use super::{drop_cache, family, own_blocks, will_read};
 use crate::vfs::{AlignedBuf, File, Identity, LARGEST_BLOCK, OpenMode, SyncKind};
 
 /// The most bytes that are copied together for one write. It is the size of the default ring.
@@ -60,6 +60,10 @@ impl File for OsFile {
 
     fn will_read(&self, offset: u64, len: u64) {
         will_read(&self.file, offset, len);
+    }
+
+    fn drop_cache(&self) {
+        drop_cache(&self.file);
     }
 }
 

@@ -13,5 +13,7 @@ pub fn own_blocks(_: &std::fs::File, _: u64) -> std::io::Result<()> {
 
 pub fn will_read(_: &std::fs::File, _offset: u64, _len: u64) {}
 
+pub fn drop_cache(_: &std::fs::File) {}
+
 /// Here the lock itself can be asked about.
 pub fn show_lock(_dir: &std::fs::File, _is_locked: bool) {}

@@ -60,6 +60,10 @@ pub fn will_read(file: &File, offset: u64, len: u64) {
     }
 }
 
+pub fn drop_cache(file: &File) {
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
 /// Nobody can ask whether an `flock` is held without taking it, which could make a writer's open fail. So a
 /// locked directory also has a read lock of the other kind, which keeps nobody out and can be asked about.
 pub fn show_lock(dir: &File, is_locked: bool) {

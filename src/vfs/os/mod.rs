@@ -24,18 +24,18 @@ mod unix;
 #[cfg(not(any(target_os = "linux", target_os = "freebsd")))]
 use lacking::own_blocks;
 #[cfg(not(target_os = "linux"))]
-pub(super) use lacking::{prefer_huge_pages, set_inherited};
+use lacking::{drop_cache, show_lock, will_read};
 #[cfg(not(target_os = "linux"))]
-use lacking::{show_lock, will_read};
+pub(super) use lacking::{prefer_huge_pages, set_inherited};
 pub use paths::OsVfs;
 pub(crate) use rules::Platform;
 pub(crate) use system::PLATFORM;
 #[cfg(any(target_os = "linux", target_os = "freebsd"))]
 use system::own_blocks;
 #[cfg(target_os = "linux")]
-pub(super) use system::{prefer_huge_pages, set_inherited};
+use system::{drop_cache, show_lock, will_read};
 #[cfg(target_os = "linux")]
-use system::{show_lock, will_read};
+pub(super) use system::{prefer_huge_pages, set_inherited};
 
 pub(crate) use self::family::is_out_of_descriptors;
 pub(super) use self::family::memory_page;

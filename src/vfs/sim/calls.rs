@@ -354,6 +354,10 @@ impl File for SimFile {
         })
     }
 
+    fn drop_cache(&self) {
+        self.inode.lock().evict();
+    }
+
     fn size(&self) -> io::Result<u64> {
         Ok(self.inode.lock().len() as u64)
     }
