@@ -132,6 +132,10 @@ impl World<'_> {
         let ids =
             self.calmly(|world| inspect::open(world.dir(world.shape.dir)).map(|it| it.key_ids()));
         let Some(&id) = ids.unwrap_or_default().last() else { return Ok(()) };
+        if self.setup.padded {
+            // Judging a padded log drops what only the cache has, which is no change to a file.
+            self.disk.evict_cache();
+        }
         let (before, mut options) = (self.files(), self.setup.apply(&self.disk, &self.shape));
         if self.rng.bool() {
             let wrong = Keys::new(id, [0xee; 32]);
