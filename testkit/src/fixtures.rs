@@ -68,9 +68,7 @@ pub fn golden(name: &str) -> PathBuf {
 
 pub fn copy_golden(name: &str) -> TempDir {
     let dir = temp_dir();
-    for file in fs::read_dir(golden(name)).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
-    }
+    copy_dir(golden(name), &dir);
     dir
 }
 

@@ -173,3 +173,14 @@ impl Drop for Seed {
         }
     }
 }
+
+/// As `cp -a`, which writes into the files that are there.
+pub fn copy_dir(from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    fs::create_dir_all(&to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match (entry.path(), to.as_ref().join(entry.file_name())) {
+            (from, to) if from.is_dir() => copy_dir(from, to),
+            (from, to) => _ = fs::copy(from, to).unwrap(),
+        }
+    }
+}

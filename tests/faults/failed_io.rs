@@ -68,19 +68,20 @@ fn what_a_failed_sync_left_only_in_the_cache_is_never_built_on() {
 #[test]
 fn what_a_failed_sync_left_only_in_the_cache_never_hides_a_record_of_a_padded_log() {
     let mut recovered = 0;
-    for seed in 0..32 {
+    for seed in 0..64 {
         let rig = Rig::seeded(seed).with(|it| it.pad_flushes(true).direct_io(DirectIo::Never));
-        let wal = rig.open();
-        append(&wal, 2 * BLOCK - 100);
-        rig.fail_nth(0, Fault::Io, is_segment_sync);
-        assert_fails(wal.flush_all(), Poisoned, &[]);
-        drop(wal);
-
-        let wal = rig.open();
-        let start = wal.end_lsn();
-        rig.fail_nth(0, Fault::Io, is_segment_write);
-        assert_fails(wal.commit(&[0; 2 * BLOCK - 24]), Poisoned, &[]);
-        drop(wal);
+        let rig = if seed & 1 == 1 { rig.with(|it| it.mirror("mirror")) } else { rig };
+        let fail_commit = |record: &[u8], picks: Filter| {
+            let wal = rig.open();
+            let start = wal.end_lsn();
+            rig.disk.on_call(move |call| picks(call).then_some(Fault::Io));
+            assert_fails(wal.commit(record), Poisoned, &[]);
+            drop(wal);
+            rig.heal();
+            start
+        };
+        fail_commit(&[1; 2 * BLOCK - 100], is_segment_sync);
+        let start = fail_commit(&[0; 2 * BLOCK - 24], is_segment_write);
 
         // Whichever open takes the record, a later one must read it.
         let end = rig.with(|it| it.direct_io(DirectIo::Auto)).open().end_lsn();
@@ -88,7 +89,7 @@ fn what_a_failed_sync_left_only_in_the_cache_never_hides_a_record_of_a_padded_lo
         assert_eq!(last > start, end > start, "seed {seed}");
         recovered += usize::from(end > start);
     }
-    assert!(recovered >= 8, "the record must often be recovered: {recovered}");
+    assert!(recovered >= 16, "the record must often be recovered: {recovered}");
 }
 
 #[test]

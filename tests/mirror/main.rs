@@ -89,10 +89,3 @@ fn states(wal: &Wal) -> Vec<HalfState> {
 fn await_both(wal: &Wal) {
     eventually("both halves are in service", || states(wal) == [HalfState::InService; 2]);
 }
-
-fn copy_dir(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
-    }
-}

@@ -20,7 +20,7 @@ fn churn(wal: &Wal) -> Vec<Entry> {
 #[test]
 fn a_copy_of_a_closed_log_is_whole_and_independent() {
     let ((dir, expected), copy) = (filled_log(), temp_dir());
-    copy_files(&dir, &copy);
+    copy_dir(&dir, &copy);
     assert_holds(&copy, &expected);
     assert_holds(&dir, &expected);
 }
@@ -43,7 +43,7 @@ fn a_copy_of_an_open_log_that_checkpoints_overtake_is_damaged_and_a_backup_is_no
     let expected = churn(&wal);
     wal.backup(&backup).unwrap();
     wal.close().unwrap();
-    copy_files(&dir, &copy);
+    copy_dir(&dir, &copy);
     std::fs::write(copy.join("control"), control).unwrap();
     assert_fails(small().open(&copy), ErrorKind::Damaged, &[]);
     assert_holds(&backup, &expected);

@@ -21,7 +21,7 @@ fn archive(wal: &Wal, text: &str, archive: &Path) -> pagewal::Result<()> {
 fn an_archive_refuses_the_segments_of_a_log_that_was_rolled_back() {
     let (_root, [log, snapshot, copies]) = paths(["log", "snapshot", "archive"]);
     archive(&small().open(&log).unwrap(), "A", &copies).unwrap();
-    copy_files(&log, &snapshot);
+    copy_dir(&log, &snapshot);
     archive(&small().open(&log).unwrap(), "X", &copies).unwrap();
     roll_back(&log, &snapshot);
 
@@ -38,7 +38,7 @@ fn an_archive_refuses_the_segments_of_a_log_that_was_rolled_back() {
 #[test]
 fn a_log_that_was_rolled_back_while_closed_opens_as_it_was_unless_the_engine_knows_better() {
     let ((dir, expected), snapshot) = (filled_log(), temp_dir());
-    copy_files(&dir, &snapshot);
+    copy_dir(&dir, &snapshot);
     let later = small().open(&dir).unwrap().commit(b"later").unwrap();
     roll_back(&dir, &snapshot);
     assert_fails(small().expect_at_least(later.end).open(&dir), ErrorKind::Damaged, &[]);
@@ -76,7 +76,7 @@ fn a_bookmark_resumes_after_its_record_in_any_later_life_of_the_log() {
 #[test]
 fn a_follower_of_a_log_that_was_rolled_back_is_told() {
     let ((dir, _), snapshot) = (filled_log(), temp_dir());
-    copy_files(&dir, &snapshot);
+    copy_dir(&dir, &snapshot);
     let wal = small().open(&dir).unwrap();
     fill(&wal, 1);
     let marks = bookmarks(wal.replay().unwrap());
@@ -98,7 +98,7 @@ fn a_follower_of_a_log_that_was_rolled_back_is_told() {
 fn a_follower_is_told_if_only_an_earlier_record_of_its_batch_differs_or_sizes_do() {
     for others in [&["other", "same"][..], &["a record that ends elsewhere, and further on"]] {
         let ((dir, _), snapshot) = (filled_log(), temp_dir());
-        copy_files(&dir, &snapshot);
+        copy_dir(&dir, &snapshot);
         let write = |texts: &[&str]| {
             let wal = small().open(&dir).unwrap();
             wal.flush(wal.append_batch(&mut batch_of(texts)).unwrap().lsn).unwrap();
@@ -172,7 +172,7 @@ fn a_new_replica_starts_from_a_bookmark_at_any_batch_boundary() {
 #[test]
 fn a_bookmarks_bytes_stay_the_same_and_any_others_are_refused() {
     let (golden, dir) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden"), temp_dir());
-    copy_files(golden.join("v1-closed"), &dir);
+    copy_dir(golden.join("v1-closed"), &dir);
     let wal = Wal::open(&dir).unwrap();
     let bytes = bookmarks(wal.replay().unwrap()).last().unwrap().to_bytes();
     let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();

@@ -115,7 +115,7 @@ mod on_unix {
         wal.checkpoint(wal.commit(b"second").unwrap().end).unwrap();
         // File times are coarse.
         thread::sleep(SECOND);
-        copy_files(&backup, &dir);
+        copy_dir(&backup, &dir);
         assert_stops(&wal, &["the control file", "overwritten"]);
     }
 
@@ -128,7 +128,7 @@ mod on_unix {
             fs::copy(segment_path(&dir, 1), segment_path(&snapshot, 1)).unwrap();
             wal.commit(&payload(0, len)).unwrap();
             thread::sleep(SECOND);
-            copy_files(&snapshot, &dir);
+            copy_dir(&snapshot, &dir);
             if closes {
                 assert_fails(wal.close(), ErrorKind::Poisoned, &["overwritten"]);
             } else {

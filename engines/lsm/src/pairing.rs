@@ -19,12 +19,10 @@ pub fn check(dir: &Path, wal: &Wal) -> io::Result<Lsn> {
         text => Some(text?),
     };
     let held = text.as_ref().map(|text| text.trim().split_once(' ').unwrap_or_default());
-    // A rebuilt control file has no note, so only a log without records is taken to be new.
-    let is_used = !checkpoint.note.is_empty() || wal.replay()?.next_record()?.is_some();
     let problem = match held
         .map(|(history, end)| (history == wal.history().to_string(), end.parse()))
     {
-        _ if is_used && !dir.join("current").try_exists()? => {
+        _ if !dir.join("current").try_exists()? && is_used(wal)? => {
             "is gone, and the log may lack its keys"
         }
         None => return Ok(checkpoint.lsn),
@@ -40,6 +38,11 @@ pub fn check(dir: &Path, wal: &Wal) -> io::Result<Lsn> {
         Some((false, _)) => "is older than its log, or belongs to another log",
     };
     Err(io::Error::new(ErrorKind::InvalidData, format!("the tree in {dir:?} {problem}")))
+}
+
+/// A rebuilt control file has no note, so only a log without records is taken to be new.
+fn is_used(wal: &Wal) -> pagewal::Result<bool> {
+    Ok(!wal.last_checkpoint().note.is_empty() || wal.replay()?.next_record()?.is_some())
 }
 
 /// Stores durably that the tree has all of `wal` before `end`.

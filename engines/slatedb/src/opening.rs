@@ -66,8 +66,8 @@ impl LocalLog {
     /// Lets a new log replace the database's last one. **Writes that only that one holds are lost.** After
     /// a clean `Db::close` there are none. Its writer must have stopped. Off by default.
     ///
-    /// The database's own log takes it too, once a promotion, a repair or a restore has changed its history. The
-    /// writes that it still has are then kept.
+    /// The database's own log takes it too, once a promotion, a repair or a restore from a backup has changed its
+    /// history. The writes that it still has are then kept.
     #[must_use]
     pub fn take_over(self, takes_over: bool) -> LocalLog {
         LocalLog { takes_over, ..self }
@@ -163,6 +163,11 @@ impl Found {
             }
             None if !may_begin => NOT_ITS_LOG,
             None if log.is_new() && log.0.end_lsn() >= self.next_id().into() => return Ok(false),
+            None if self.owner.is_some() && log.0.last_checkpoint().note.is_empty() => {
+                "it has been used before, and has no note that says by whom, as after a restore from an archive; \
+                 if it is this database's and the tables are whole, write its history, as `pagewal info` shows it, \
+                 in place of the first word of the object `pagewal`"
+            }
             None => "it has been used before; give the database a new directory",
         };
         Err(cause.to_owned())

@@ -46,17 +46,9 @@ impl Trial<'_> {
         };
         let is_whole = repair.damage().is_none();
         assert!(self.forged || verified.is_ok() || !is_whole, "repair missed damage: {verified:?}");
-        let applied = match repair.apply() {
-            Err(error) if self.forged && self.is_about_features(&error) => return,
-            applied => self.unless_used_up(applied),
-        };
-        let Some(_) = applied else { return };
+        let Some(_) = self.unless_forged(repair.apply()) else { return };
         inspect::verify(dir()).expect("a repaired log verifies");
-        let wal = match self.options(disk).open(DIR) {
-            Err(error) if self.forged && self.is_about_features(&error) => return,
-            opened => self.unless_used_up(opened),
-        };
-        let Some(wal) = wal else { return };
+        let Some(wal) = self.unless_forged(self.options(disk).open(DIR)) else { return };
         // Without keys, a repair sees nothing wrong with a sealed frame that was forged.
         if !(self.forged && self.sample.kind == Kind::Sealed) {
             replay(&wal).1.expect("a repaired log reads whole");
@@ -98,6 +90,14 @@ impl Trial<'_> {
             assert!(self.forged && used_up, "a log that opened does not work: {error}");
         };
         result.inspect_err(check).ok()
+    }
+
+    /// The same, and forged features may refuse the call too.
+    fn unless_forged<T>(&self, result: Result<T>) -> Option<T> {
+        match result {
+            Err(error) if self.forged && self.is_about_features(&error) => None,
+            result => self.unless_used_up(result),
+        }
     }
 
     /// A replay that gives no error must give `least` records or more.

@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::path::Path;
 
 use pagewal_lsm::{Batch, Durability::Disk, Options, Store};
+use testkit::support::copy_dir;
 
 #[test]
 fn a_batch_with_a_bad_key_is_refused_whole_and_any_key_can_be_asked_for() {
@@ -49,7 +50,7 @@ fn an_iterator_keeps_its_moment_through_writes_flushes_and_compactions() {
 fn a_store_that_is_open_or_lacks_its_log_or_its_tree_is_refused() {
     let (dir, aside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let store = Store::open(&dir).unwrap();
-    copy(&dir.path().join("log"), &aside.path().join("older"));
+    copy_dir(dir.path().join("log"), aside.path().join("older"));
     store.write(Batch::new().insert("a", "1"), Disk).unwrap();
     store.flush().unwrap();
     let refusal = || Store::open(&dir).unwrap_err().to_string();
@@ -67,16 +68,6 @@ fn a_store_that_is_open_or_lacks_its_log_or_its_tree_is_refused() {
     assert!(refusal().contains("newer than its log"));
 }
 
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir(to).unwrap();
-    for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match (file.path(), to.join(file.file_name())) {
-            (from, to) if from.is_dir() => copy(&from, &to),
-            (from, to) => _ = fs::copy(from, to).unwrap(),
-        }
-    }
-}
-
 #[test]
 fn an_older_tree_and_another_stores_log_are_refused() {
     let root = tempfile::tempdir().unwrap();
@@ -86,11 +77,11 @@ fn an_older_tree_and_another_stores_log_are_refused() {
         store.write(Batch::new().insert("a", "1"), Disk).and_then(|()| store.flush()).unwrap();
     };
     fill(&ours);
-    copy(&ours.join("tree"), &older);
+    copy_dir(ours.join("tree"), &older);
     [&ours, &theirs].into_iter().for_each(|dir| fill(dir));
     for (dir, cause) in [(&ours, "older than its log"), (&theirs, "another log")] {
         fs::remove_dir_all(dir.join("tree")).unwrap();
-        copy(&older, &dir.join("tree"));
+        copy_dir(&older, dir.join("tree"));
         assert!(Store::open(dir).unwrap_err().to_string().contains(cause), "{cause}");
     }
 }
@@ -144,7 +135,7 @@ fn a_log_in_a_new_history_is_accepted_only_with_a_tree_that_fits() {
             store.flush().unwrap();
         }
         drop(store);
-        copy(&tree, copied);
+        copy_dir(&tree, copied);
     }
     // That loses the checkpoint's note too.
     fs::remove_file(log.join("control")).unwrap();
@@ -153,10 +144,10 @@ fn a_log_in_a_new_history_is_accepted_only_with_a_tree_that_fits() {
 
     fs::remove_dir_all(&tree).unwrap();
     assert!(refusal().contains("is gone"), "{}", refusal());
-    copy(&older, &tree);
+    copy_dir(&older, &tree);
     assert!(refusal().contains("older than") && !refusal().contains("delete"), "{}", refusal());
     fs::remove_dir_all(&tree).unwrap();
-    copy(&newer, &tree);
+    copy_dir(&newer, &tree);
     assert!(refusal().contains("delete the tree's file `log`"), "{}", refusal());
     fs::remove_file(tree.join("log")).unwrap();
     assert_eq!(options.open(&ours).unwrap().iter().count(), 100);
@@ -168,13 +159,13 @@ fn an_older_log_is_refused_even_if_the_tables_have_merged_its_keys_away() {
     let [ours, older] = ["ours", "older"].map(|name| root.path().join(name));
     let options = Options::new().log(pagewal::Options::new().segment_size(64 << 10));
     options.open(&ours).unwrap().write(Batch::new().insert("a", "1"), Disk).unwrap();
-    copy(&ours, &older);
+    copy_dir(&ours, &older);
     for _ in 0..12 {
         let store = options.open(&ours).unwrap();
         store.write(Batch::new().remove("a"), Disk).and_then(|()| store.flush()).unwrap();
         drop(store);
         fs::remove_dir_all(older.join("tree")).unwrap();
-        copy(&ours.join("tree"), &older.join("tree"));
+        copy_dir(ours.join("tree"), older.join("tree"));
         assert!(options.open(&older).unwrap_err().to_string().contains("newer than its log"));
     }
 }

@@ -1,11 +1,13 @@
 //! A database opens only with its own log, and moves to another only when it is told to.
 
 use std::fs;
-use std::path::Path;
 
 use futures::TryStreamExt;
 use pagewal::sync::Method;
 use slatedb::object_store::ObjectStoreExt;
+
+use testkit::fixtures::archive_of;
+use testkit::support::copy_dir;
 
 use super::*;
 
@@ -29,13 +31,6 @@ async fn keys(db: &Db) -> String {
         keys += str::from_utf8(&pair.key).unwrap();
     }
     keys
-}
-
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir(to).unwrap();
-    for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), to.join(file.file_name())).unwrap();
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,7 +93,7 @@ async fn an_older_copy_of_the_log_or_of_the_object_store_is_refused() {
     let [now, older] = ["now", "older"].map(|name| root.path().join(name));
     let log = |dir| busy(dir, Options::new());
     abandon(open(log(&now), &store).await.unwrap()).await;
-    copy(&now, &older);
+    copy_dir(&now, &older);
     for object in store.list(None).try_collect::<Vec<_>>().await.unwrap() {
         let bytes = store.get(&object.location).await.unwrap().bytes().await.unwrap();
         older_store.put(&object.location, bytes.into()).await.unwrap();
@@ -164,4 +159,23 @@ async fn the_promoted_half_of_a_mirror_takes_over_with_all_its_writes() {
         pagewal::offline::promote(&aside).unwrap();
         assert_refused(LocalLog::new(&aside).take_over(true), &store, "used before").await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_restored_from_an_archive_goes_on_as_its_refusal_advises() {
+    let (store, root) = (in_memory(), tempfile::tempdir().unwrap());
+    let [lost, restored] = ["lost", "restored"].map(|name| root.path().join(name));
+    let db = open(LocalLog::new(&lost), &store).await.unwrap();
+    put(&db, "a").await;
+    abandon(db).await;
+    let archive = archive_of(&Options::new().open(&lost).unwrap());
+    pagewal::offline::restore(archive.path(), &restored, None).unwrap();
+
+    assert_refused(LocalLog::new(&restored).take_over(true), &store, "the first word").await;
+    let (place, history) =
+        ("db/pagewal".into(), pagewal::inspect::open(&restored).unwrap().history());
+    let owner = store.get(&place).await.unwrap().bytes().await.unwrap();
+    let (_, rest) = str::from_utf8(&owner).unwrap().split_once(' ').unwrap();
+    store.put(&place, format!("{history} {rest}").into()).await.unwrap();
+    assert_eq!(keys(&open(LocalLog::new(&restored), &store).await.unwrap()).await, "a");
 }
