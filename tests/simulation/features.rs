@@ -129,13 +129,13 @@ impl World<'_> {
 
     /// For a log that is not open. An open with no key or a wrong one must change nothing.
     pub fn try_wrong_keys(&mut self) -> Checked {
-        let ids =
-            self.calmly(|world| inspect::open(world.dir(world.shape.dir)).map(|it| it.key_ids()));
-        let Some(&id) = ids.unwrap_or_default().last() else { return Ok(()) };
         if self.setup.padded {
             // Judging a padded log drops what only the cache has, which is no change to a file.
             self.disk.evict_cache();
         }
+        let ids =
+            self.calmly(|world| inspect::open(world.dir(world.shape.dir)).map(|it| it.key_ids()));
+        let Some(&id) = ids.unwrap_or_default().last() else { return Ok(()) };
         let (before, mut options) = (self.files(), self.setup.apply(&self.disk, &self.shape));
         if self.rng.bool() {
             let wrong = Keys::new(id, [0xee; 32]);
