@@ -127,10 +127,12 @@ impl World<'_> {
 }
 
 pub fn go_quiet(world: &mut World<'_>, wal: &Wal) -> Checked {
-    let (before, end) = (wal.usage(), wal.end_lsn());
+    // An append that asks for room and is then given up is use too.
+    let activity = || (wal.end_lsn(), world.faults.state().intruder.as_ref().map(|it| it.turns));
+    let (before, done) = (wal.usage(), activity());
     world.disk.advance(Duration::from_secs(33));
     let after = wal.usage();
-    let is_quiet = world.harm() == Harm::None && wal.end_lsn() == end;
+    let is_quiet = world.harm() == Harm::None && activity() == done;
     ensure!(
         7,
         !is_quiet || after.spare_bytes <= 2 * world.shape.file_size(),
