@@ -25,6 +25,7 @@ STAGES = [
     ("random_crashes", 15_000),
     ("offline_operations", 1),
     ("a_truncation", 1),
+    ("a_backup_has_no_control_file", 1),
     ("a_finished_segment", 1),
     ("what_is_erased", 1),
     ("a_file_is_not_reused", 1),

@@ -245,6 +245,31 @@ fn offline_operations_can_be_crashed_at_every_call_and_run_again() {
     }
 }
 
+/// A random cut seldom keeps the last change of a directory and loses an earlier one.
+#[test]
+fn a_backup_has_no_control_file_before_its_segments_have_their_names() {
+    for call in 0.. {
+        let disk = SimDisk::new(call);
+        let wal = Options::new().vfs(disk.clone()).segment_size(64 * KIB).open("log").unwrap();
+        let end = wal.commit(b"record").unwrap().end;
+        disk.inject(call, Fault::Kill);
+        let is_finished = wal.backup("backup").is_ok();
+        disk.power_cut_keeping(|path, offset| {
+            offset.is_some() || !path.to_string_lossy().contains(".wal")
+        });
+        drop(wal);
+        disk.restart();
+        if is_finished || disk.read_file("backup/control").is_ok() {
+            let found = pagewal::inspect::verify(Dir::on(disk, "backup")).map(|it| it.end);
+            let is_whole = found.as_ref().is_ok_and(|&found| found == end);
+            assert!(is_whole, "promise 5 broken: a cut at {call} leaves a backup with {found:?}");
+        }
+        if is_finished {
+            break;
+        }
+    }
+}
+
 #[test]
 fn a_read_error_while_a_restore_is_run_again_is_not_taken_for_another_log() {
     let disk = SimDisk::new(0);
