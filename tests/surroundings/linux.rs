@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
+use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -38,16 +39,21 @@ fn change_owner(dir: &Path, user: u32) {
     }
 }
 
-/// Makes every `prctl` fail, as `PR_GET_AUXV` does before Linux 6.4.
-fn refuse_prctl() {
+/// Makes `prctl` refuse `PR_GET_AUXV`, as it does before Linux 6.4.
+fn refuse_get_auxv() {
+    const PR_GET_AUXV: u32 = 0x4155_5856;
+    let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
+    let option = (offset_of!(libc::seccomp_data, args) + low_half) as u32;
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_prctl as u32),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 3, libc::SYS_prctl as u32),
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, option),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, PR_GET_AUXV),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
-    let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     // SAFETY: the program is valid, and outlives the call.
     unsafe {
         assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
@@ -60,7 +66,7 @@ fn a_child_process_that_has_changed_its_user_on_an_old_kernel_opens_a_log() {
     in_own_process(|| {
         if is_root() {
             change_user(NOBODY);
-            refuse_prctl();
+            refuse_get_auxv();
             assert!(fs::read("/proc/self/auxv").is_err());
             let dir = tempfile::tempdir().unwrap();
             let expected = fill(&small().open(&dir).unwrap(), 0);
