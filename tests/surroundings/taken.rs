@@ -204,12 +204,14 @@ mod on_unix {
 
     #[test]
     fn a_link_to_the_directory_that_is_pointed_elsewhere_stops_the_writer() {
-        let (_root, [first, second, link]) = paths(["first", "second", "link"]);
+        let (_root, [first, second, link, draft]) = paths(["first", "second", "link", "draft"]);
         [&first, &second].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
         std::os::unix::fs::symlink(&first, &link).unwrap();
         let wal = small().open(&link).unwrap();
         fill(&wal, 0);
-        fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink(&second, &link)).unwrap();
+        // In one step, or the log might look in between and find the link deleted.
+        std::os::unix::fs::symlink(&second, &draft).unwrap();
+        fs::rename(&draft, &link).unwrap();
         assert_stops(&wal, &["the directory", "replaced"]);
         assert_eq!(fs::read_dir(&second).unwrap().count(), 0);
     }
